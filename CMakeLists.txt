@@ -1,0 +1,53 @@
+cmake_minimum_required(VERSION 3.16)
+project(gpuslice VERSION 0.1.0 LANGUAGES C ASM)
+
+include(GNUInstallDirs)
+include(cmake/Compiler.cmake)
+include(cmake/Rooms.cmake)
+
+set(THREADS_PREFER_PTHREAD_FLAG ON)
+find_package(Threads REQUIRED)
+find_library(JANSSON_LIBRARY jansson)
+if(NOT JANSSON_LIBRARY)
+    message(FATAL_ERROR "jansson is missing: install libjansson-dev, or run `make deps`")
+endif()
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_room(base USES Threads::Threads ${CMAKE_DL_LIBS})
+add_room(slice USES base)
+add_room(nvidia USES slice)
+add_room(pacer USES nvidia)
+add_room(inventory USES nvidia)
+add_room(supervisor USES inventory)
+add_library(rooms INTERFACE)
+target_link_libraries(rooms INTERFACE supervisor inventory pacer nvidia slice base)
+
+sources_in(preload_sources src/preload)
+if(preload_sources)
+    add_library(preload SHARED ${preload_sources})
+    set_target_properties(preload PROPERTIES OUTPUT_NAME gpuslice)
+    target_link_libraries(preload PRIVATE pacer nvidia slice base)
+    # nodelete: the loader hands out addresses of the hooks, so the library must outlive any dlclose.
+    target_link_options(preload PRIVATE LINKER:-z,nodelete LINKER:--as-needed LINKER:--gc-sections)
+    if(NOT GPUSLICE_SANITIZE)
+        # A sanitizer's run time is resolved from the program.
+        target_link_options(preload PRIVATE LINKER:-z,defs)
+    endif()
+    install(TARGETS preload)
+endif()
+
+sources_in(cli_sources src/cli)
+if(cli_sources)
+    add_executable(gpuslice ${cli_sources})
+    target_link_libraries(gpuslice PRIVATE rooms ${JANSSON_LIBRARY})
+    install(TARGETS gpuslice)
+endif()
+
+enable_testing()
+foreach(part tests/sim tests/unit tests/fuzz tests/gpu bench)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
+        add_subdirectory(${part})
+    endif()
+endforeach()

@@ -1,0 +1,33 @@
+/* Small questions to the kernel about files. Failure is -1 with errno set. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct file_id {
+    uint64_t device, inode;
+};
+
+struct file_info {
+    struct file_id id;
+    uint64_t rdev, size;
+    uint32_t mode, owner;
+};
+
+int file_info_of(int fd, struct file_info *info);
+
+/* Follows symbolic links. */
+int file_info_at(const char *path, struct file_info *info);
+
+/* Reads at most size - 1 bytes, terminates them, and returns how many there are. */
+ssize_t file_read(const char *path, char *out, size_t size);
+ssize_t file_read_from(int fd, char *out, size_t size);
+
+/* Unpredictable, and different in a forked child. Never fails, and keeps errno. */
+uint64_t random_u64(void);
+
+static inline bool file_id_equal(struct file_id a, struct file_id b)
+{
+    return a.device == b.device && a.inode == b.inode;
+}

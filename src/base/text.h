@@ -1,0 +1,31 @@
+/* Text that came from outside. Nothing here depends on the locale. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Copies text so that a terminal shows it and does not obey it: control characters (C1 too) and invalid
+ * UTF-8 become \xNN. What does not fit is cut off between characters. */
+void text_printable(char *out, size_t size, const char *text);
+
+/* Copies text with U+FFFD in place of each invalid byte, as JSON requires. */
+void text_valid_utf8(char *out, size_t size, const char *text);
+
+/* Removes a byte order mark, surrounding white space and then one pair of quotes, in place. */
+char *text_trim(char *text);
+
+/* Turns ASCII letters to lower case, in place. */
+char *text_lower(char *text);
+
+/* Reads digits in a base up to 16, with no sign or space; base 16 allows "0x". With `end` NULL, the digits
+ * must be the whole text. False when there is no digit or the number overflows. */
+bool text_to_u64(const char *text, unsigned base, uint64_t *value, const char **end);
+
+/* The entry of a NULL-terminated list that the fewest edits turn `word` into; NULL if the list is empty. */
+const char *text_nearest(const char *word, const char *const *known);
+
+static inline bool text_is_space(char c)
+{
+    return c == ' ' || c == '\t' || c == '\r' || c == '\n';
+}
