@@ -32,14 +32,14 @@ static int look_up(const char *name, void **function, int version, uint64_t flag
     return best ? LOOKUP_FOUND : failure;
 }
 
-CUDA_ENTRY(cuGetProcAddress, cuGetProcAddress, 11030, const char *name, void **function,
-           int version, uint64_t flags)
+CUDA_ENTRY(cuGetProcAddress, cuGetProcAddress, 11030, const char *name, void **function, int version,
+           uint64_t flags)
 {
     return look_up(name, function, version, flags) ? CUDA_ERROR_NOT_FOUND : CUDA_SUCCESS;
 }
 
-CUDA_ENTRY(cuGetProcAddress, cuGetProcAddress_v2, 12000, const char *name, void **function,
-           int version, uint64_t flags, int *outcome)
+CUDA_ENTRY(cuGetProcAddress, cuGetProcAddress_v2, 12000, const char *name, void **function, int version,
+           uint64_t flags, int *outcome)
 {
     int found = look_up(name, function, version, flags);
     if (outcome)

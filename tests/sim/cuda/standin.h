@@ -51,11 +51,11 @@ struct sim_entry {
 #define CUDA_ENTRY(name, symbol, since, ...) SIM_ENTRY(name, symbol, since, false, __VA_ARGS__)
 
 /* The same for a _ptsz or _ptds variant, chosen when the per-thread default stream is asked for. */
-#define CUDA_PER_THREAD_ENTRY(name, symbol, since, ...)                                            \
-    SIM_ENTRY(name, symbol, since, true, __VA_ARGS__)
+#define CUDA_PER_THREAD_ENTRY(name, symbol, since, ...) SIM_ENTRY(name, symbol, since, true, __VA_ARGS__)
 
-#define SIM_ENTRY(name, symbol, since, per_thread, ...)                                            \
-    __attribute__((visibility("default"))) CUresult symbol(__VA_ARGS__);                           \
-    __attribute__((used, section("sim_entries"), aligned(8))) static const struct sim_entry        \
-        entry_##symbol = {#name, (void (*)(void))(symbol), since, per_thread};                     \
+#define SIM_ENTRY(name, symbol, since, per_thread, ...)                                                      \
+    __attribute__((visibility("default"))) CUresult symbol(__VA_ARGS__);                                     \
+    __attribute__((used, section("sim_entries"),                                                             \
+                   aligned(8))) static const struct sim_entry entry_##symbol = {                             \
+        #name, (void (*)(void))(symbol), since, per_thread};                                                 \
     CUresult symbol(__VA_ARGS__)

@@ -1,0 +1,43 @@
+# The simulated driver, the clients that exercise it, and the end-to-end tests.
+
+include_directories(BEFORE ${CMAKE_CURRENT_SOURCE_DIR})
+find_package(Threads REQUIRED)
+
+add_executable(gpu-client clients/gpu_client.c clients/routes.c clients/script.c)
+target_link_libraries(gpu-client PRIVATE ${CMAKE_DL_LIBS})
+
+find_package(PkgConfig)
+if(PkgConfig_FOUND)
+    pkg_check_modules(FUSE IMPORTED_TARGET fuse3)
+endif()
+if(NOT FUSE_FOUND)
+    message(STATUS "Leaving out the simulator: libfuse3 is missing")
+    return()
+endif()
+
+add_executable(gpuslice-sim
+    kernel/caller.c kernel/controls.c kernel/main.c kernel/mounts.c kernel/objects.c
+    kernel/rm_calls.c kernel/server.c kernel/uvm_calls.c)
+target_link_libraries(gpuslice-sim PRIVATE PkgConfig::FUSE)
+
+# A sanitizer's runtime cannot be linked statically.
+add_executable(raw-client clients/raw_client.c clients/script.c rm/client.c)
+target_compile_options(raw-client PRIVATE -fno-sanitize=all)
+target_link_options(raw-client PRIVATE -static -fno-sanitize=all)
+
+file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.c)
+add_library(sim-cuda SHARED ${cuda_sources} rm/client.c)
+add_library(sim-nvml SHARED nvml/nvml.c rm/client.c)
+set_target_properties(sim-cuda PROPERTIES OUTPUT_NAME cuda)
+set_target_properties(sim-nvml PROPERTIES OUTPUT_NAME nvidia-ml)
+foreach(library sim-cuda sim-nvml)
+    set_target_properties(${library} PROPERTIES
+        SOVERSION 1 C_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/sim)
+    target_link_options(${library} PRIVATE LINKER:-Bsymbolic)
+    target_link_libraries(${library} PRIVATE Threads::Threads)
+endforeach()
+
+add_executable(sim-nvidia-smi nvml/nvidia_smi.c)
+target_link_libraries(sim-nvidia-smi PRIVATE sim-nvml)
+set_target_properties(sim-nvidia-smi PROPERTIES
+    OUTPUT_NAME nvidia-smi RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/sim)

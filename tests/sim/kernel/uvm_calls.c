@@ -1,0 +1,33 @@
+/* The calls on /dev/nvidia-uvm. Their codes carry no size, so the kernel copies nothing for us. */
+#include "kernel/kernel.h"
+
+#include <errno.h>
+#include <stddef.h>
+
+enum { INITIALIZE_WITHOUT_HMM = 1 };
+
+static int succeed(const struct caller *caller, void *remote, size_t status_offset)
+{
+    uint32_t status = RM_OK;
+    return caller_write(caller, (char *)remote + status_offset, &status, sizeof status) ? 0 : EFAULT;
+}
+
+int serve_uvm_call(const struct caller *caller, unsigned request, void *remote)
+{
+    uint64_t flags = 0;
+    switch (request) {
+    case UVM_INITIALIZE:
+        if (!caller_read(caller, remote, &flags, sizeof flags))
+            return EFAULT;
+        machine.hmm_disabled = flags & INITIALIZE_WITHOUT_HMM;
+        return succeed(caller, remote, offsetof(struct uvm_initialize, status));
+    case UVM_REGISTER_CHANNEL:
+        return succeed(caller, remote, offsetof(struct uvm_channel, status));
+    case UVM_SEMAPHORE_POOL:
+        return succeed(caller, remote, offsetof(struct uvm_semaphore_pool, status));
+    case UVM_VALIDATE_RANGE:
+        return succeed(caller, remote, offsetof(struct uvm_range, status));
+    default:
+        return EINVAL;
+    }
+}
