@@ -1,0 +1,9 @@
+/* The slice that an administrator sets with files, which no loss of the environment can lift. */
+#pragma once
+#include "slice/ledger.h"
+
+#define ADMIN_SLICE_FOLDER "/etc/gpuslice/slice.d"
+
+/* Reads every .conf file of `source`, and makes their ledger or brings its limits up to date.
+ * Returns 1 with the ledger's folder, 0 if there are no such files, or -1. */
+int admin_slice_find(const char *source, char folder[LEDGER_PATH_SIZE], struct error *error);

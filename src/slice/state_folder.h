@@ -1,0 +1,17 @@
+/* Where slices keep their folders. */
+#pragma once
+#include "slice/ledger.h"
+
+#define SHARED_STATE_FOLDER "/run/gpuslice"
+#define STATE_FOLDER_VARIABLE "GPUSLICE_STATE_DIR"
+
+struct state_folder {
+    char path[LEDGER_PATH_SIZE - 64];
+    bool shared; /* between all users; else admission and the lease are per user */
+};
+
+/* Root's, sticky and open to all, so that no user can remove another's slice. */
+bool state_folder_is_shared(const char *path);
+
+/* With `create`, the folder exists and is writable on return. */
+int state_folder_find(struct state_folder *state, bool create, struct error *error);
