@@ -1,0 +1,34 @@
+/* How a process of the job talks to its supervisor: by an ioctl on no descriptor, which the filter
+ * hands over. Without a supervisor it fails with EBADF, and after the supervisor's death with ENOSYS.
+ * No environment or socket is involved, so none can be lost or forged. */
+#pragma once
+#include "slice/ledger_format.h"
+
+#include <errno.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum handshake_question {
+    ASK_WHICH_SLICE,  /* the supervisor fills in `folder` */
+    ASK_TO_NEST,      /* the caller's descendants now belong to the slice in `folder` */
+    TELL_OF_UNMAPPING /* managed memory at `start` has been freed */
+};
+
+struct handshake {
+    uint32_t question;
+    uint64_t start, length;
+    char folder[LEDGER_PATH_SIZE];
+};
+
+#define HANDSHAKE_REQUEST _IOWR(0xb7, 0x67, struct handshake)
+#define HANDSHAKE_UNREADABLE ENOTRECOVERABLE /* unlike EPERM, no sandbox answers with this */
+
+static inline int handshake(struct handshake *message)
+{
+    return (int)syscall(SYS_ioctl, -1, HANDSHAKE_REQUEST, message, 0);
+}
+
+/* In ioctl's unused fourth argument, this lets a call past the filter. The library marks the calls that
+ * it has read and found to take no memory, which spares them the trip to the supervisor. */
+#define ALREADY_READ_MARK 0x6770736c
