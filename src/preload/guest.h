@@ -1,0 +1,29 @@
+/* The library's state in its host process. Nothing happens until the first call to the GPU driver. */
+#pragma once
+#include "nvidia/meter.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+#define GUEST_THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+
+enum guest_state {
+    GUEST_DORMANT,
+    GUEST_IDLE,       /* not in a slice, or leaving everything to a supervisor */
+    GUEST_CHARGING,   /* this library holds the quota */
+    GUEST_SUPERVISED, /* a supervisor holds it */
+    GUEST_BROKEN,     /* in a slice whose limits cannot be held: the driver is out of bounds */
+};
+
+extern _Atomic(enum guest_state) guest_state;
+extern struct meter guest_meter;
+
+/* Set while a hook runs on this thread, so that what it calls is not hooked again. */
+extern GUEST_THREAD_LOCAL bool guest_busy;
+
+/* Never NULL. While it reads 0, a launch goes straight to the driver. */
+extern const _Atomic uint32_t *guest_paced;
+
+/* Finds this process's slice, the first time. */
+enum guest_state guest_wake(void);
+
+/* NULL outside a slice. */
+struct account *guest_account(void);
