@@ -1,0 +1,137 @@
+#include "pacer/board.h"
+
+#include "base/clock.h"
+#include "base/scope.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#define LATELY (2 * SECOND)
+#define ABANDONED (60 * SECOND)
+/* Bounds the time that a folder stuffed with files can take. */
+#define MOST_ENTRIES 4096
+
+static int open_folder(const struct board *board)
+{
+    return open(board->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+static void unmap_own(struct board *board)
+{
+    if (board->own)
+        munmap((void *)board->own, sizeof(struct notice));
+    board->own = NULL;
+}
+
+static bool create_own(struct board *board, int folder, uint64_t now)
+{
+    scoped_fd int fd = openat(folder, board->name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    if (fd < 0)
+        return false;
+    /* Written, not truncated, into being: a full file system must fail here and not as SIGBUS. */
+    struct notice first = {.magic = NOTICE_MAGIC, .heartbeat = now};
+    void *mapping = MAP_FAILED;
+    if (fchmod(fd, 0644) == 0 && write(fd, &first, sizeof first) == (ssize_t)sizeof first)
+        mapping = mmap(NULL, sizeof first, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (mapping == MAP_FAILED) {
+        int reason = errno;
+        unlinkat(folder, board->name, 0);
+        errno = reason;
+        return false;
+    }
+    unmap_own(board);
+    board->own = mapping;
+    return true;
+}
+
+bool board_open(struct board *board, const char *folder, const uint8_t uuid[16], uint64_t id)
+{
+    char digits[33];
+    for (size_t i = 0; i < 16; i++)
+        snprintf(digits + 2 * i, 3, "%02x", uuid[i]);
+    *board = (struct board){0};
+    snprintf(board->folder, sizeof board->folder, "%s", folder);
+    snprintf(board->prefix, sizeof board->prefix, "turn-%s-", digits);
+    snprintf(board->name, sizeof board->name, "turn-%s-%016" PRIx64, digits, id);
+    scoped_fd int fd = open_folder(board);
+    return fd >= 0 && create_own(board, fd, clock_now());
+}
+
+void board_publish(struct board *board, const struct notice *notice)
+{
+    uint64_t words[sizeof *notice / sizeof(uint64_t)];
+    memcpy(words, notice, sizeof words);
+    /* Last to first, so that a new phase is not seen before the bid that goes with it. */
+    for (size_t i = COUNT_OF(words); board->own && i-- > 0;)
+        __atomic_store_n(&board->own[i], words[i], __ATOMIC_RELEASE);
+}
+
+static bool read_notice(int fd, struct notice *notice)
+{
+    return pread(fd, notice, sizeof *notice, 0) == (ssize_t)sizeof *notice;
+}
+
+static void close_peers(struct board *board)
+{
+    while (board->peer_count > 0)
+        close(board->peers[--board->peer_count]);
+}
+
+static void consider_peer(struct board *board, int folder, const char *name, uint64_t now)
+{
+    scoped_fd int fd = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    struct notice notice;
+    if (fd < 0 || !read_notice(fd, &notice))
+        return;
+    if (notice_is_fresh(&notice, now, LATELY))
+        board->peers[board->peer_count++] = take_fd(&fd);
+    else if (notice.magic == NOTICE_MAGIC && notice.heartbeat < now - MIN(now, ABANDONED))
+        unlinkat(folder, name, 0); /* an owner that was only idle makes it again */
+}
+
+void board_scan(struct board *board, uint64_t now)
+{
+    close_peers(board);
+    DIR *folder = opendir(board->folder);
+    if (!folder)
+        return;
+    bool own_found = false;
+    const struct dirent *entry;
+    for (unsigned seen = 0; seen < MOST_ENTRIES && (entry = readdir(folder)); seen++) {
+        if (strcmp(entry->d_name, board->name) == 0)
+            own_found = true;
+        else if (strncmp(entry->d_name, board->prefix, BOARD_PREFIX_SIZE - 1) == 0 &&
+                 board->peer_count < MAX_PEERS)
+            consider_peer(board, dirfd(folder), entry->d_name, now);
+    }
+    if (!own_found)
+        create_own(board, dirfd(folder), now);
+    closedir(folder);
+}
+
+unsigned board_read(const struct board *board, struct notice *notices, uint64_t now)
+{
+    unsigned count = 0;
+    for (unsigned i = 0; i < board->peer_count; i++)
+        count +=
+            read_notice(board->peers[i], &notices[count]) && notice_is_fresh(&notices[count], now, LATELY);
+    return count;
+}
+
+void board_close(struct board *board)
+{
+    close_peers(board);
+    unmap_own(board);
+}
+
+void board_remove(const struct board *board)
+{
+    scoped_fd int folder = open_folder(board);
+    if (folder >= 0)
+        unlinkat(folder, board->name, 0);
+}

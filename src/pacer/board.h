@@ -1,0 +1,34 @@
+/* The files through which the processes on one GPU read each other's notices. Each process maps only its
+ * own file and never takes a lock, so no peer can block it or raise a signal in it. */
+#pragma once
+
+#include "pacer/notice.h"
+
+#include <limits.h>
+
+#define BOARD_PREFIX_SIZE sizeof "turn-0123456789abcdef0123456789abcdef-"
+
+struct board {
+    char folder[PATH_MAX];
+    char prefix[BOARD_PREFIX_SIZE];
+    char name[BOARD_PREFIX_SIZE + 16];
+    volatile uint64_t *own; /* NULL while the file could not be made */
+    int peers[MAX_PEERS];
+    unsigned peer_count;
+};
+
+/* False, with errno, if the process's own file could not be made. The board can still be read. */
+bool board_open(struct board *board, const char *folder, const uint8_t uuid[16], uint64_t id);
+
+void board_publish(struct board *board, const struct notice *notice);
+
+/* Finds the files of peers that have been active lately, and removes this user's abandoned ones. */
+void board_scan(struct board *board, uint64_t now);
+
+/* Fills in up to MAX_PEERS notices and returns how many. */
+unsigned board_read(const struct board *board, struct notice *notices, uint64_t now);
+
+/* Lets go of the files and leaves them in place, as a forked child must. */
+void board_close(struct board *board);
+
+void board_remove(const struct board *board);

@@ -1,0 +1,46 @@
+#include "pacer/unmanaged.h"
+
+#include "base/scope.h"
+
+#include <dlfcn.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+/* NVML's periods do not line up with ours, so it takes this much unexplained work to be sure. */
+#define CONVINCING_EXCESS 0.15
+#define LEAST_EVIDENCE 0.02
+
+double unmanaged_duty(double utilisation, double unclaimed, double previous)
+{
+    if (unclaimed < LEAST_EVIDENCE)
+        return 0;
+    double excess = utilisation - (1 - unclaimed);
+    double duty = MIN(excess / unclaimed, 1);
+    return excess >= CONVINCING_EXCESS || (previous > 0 && duty >= 0.7) ? duty : 0;
+}
+
+void utilisation_open(struct utilisation_source *source, const uint8_t uuid[16])
+{
+    *source = (struct utilisation_source){0};
+    void *nvml = dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL);
+    if (!nvml)
+        return;
+    int (*start)(void) = dlsym(nvml, "nvmlInit_v2");
+    int (*find)(const char *, void **) = dlsym(nvml, "nvmlDeviceGetHandleByUUID");
+    int (*query)(void *, unsigned[2]) = dlsym(nvml, "nvmlDeviceGetUtilizationRates");
+
+    char name[48] = "GPU";
+    size_t length = 3;
+    for (unsigned i = 0; i < 16; i++) {
+        bool dash = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
+        length += (size_t)snprintf(name + length, sizeof name - length, "%s%02x", dash ? "-" : "", uuid[i]);
+    }
+    if (start && find && query && start() == 0 && find(name, &source->device) == 0)
+        source->query = query;
+}
+
+double utilisation_read(const struct utilisation_source *source)
+{
+    unsigned rates[2];
+    return source->query && source->query(source->device, rates) == 0 ? MIN(rates[0], 100) / 100.0 : 0;
+}
