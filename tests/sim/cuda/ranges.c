@@ -96,10 +96,10 @@ static bool look_up(CUdeviceptr start, struct range *range, bool remove)
     struct range wanted = {.start = start};
     pthread_mutex_lock(&lock);
     struct listed_range **found = (struct listed_range **)tfind(&wanted, &entries_by_start, compare_starts);
-    struct listed_range *entry = found ? *found : NULL;
-    if (entry)
-        *range = entry->range;
-    if (entry && remove) {
+    if (found)
+        *range = (*found)->range;
+    if (found && remove) {
+        struct listed_range *entry = *found;
         tdelete(entry, &entries_by_start, compare_starts);
         LIST_REMOVE(entry, link);
         free(entry);

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fuse_lowlevel.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { FIRST_INODE = FUSE_ROOT_ID + 1, FOR_EVER = 1000000000 };
 
@@ -29,7 +30,9 @@ void node_name(unsigned node, char *name, size_t size)
 static struct stat attributes(fuse_ino_t inode)
 {
     mode_t mode = inode == FUSE_ROOT_ID ? S_IFDIR | 0755 : S_IFREG | 0666;
-    return (struct stat){.st_ino = inode, .st_mode = mode, .st_nlink = 1};
+    /* In a user namespace, a file with an unmapped owner cannot be opened for writing. */
+    return (struct stat){
+        .st_ino = inode, .st_mode = mode, .st_nlink = 1, .st_uid = geteuid(), .st_gid = getegid()};
 }
 
 static void on_init(void *unused, struct fuse_conn_info *connection)
