@@ -20,8 +20,10 @@ add_executable(gpuslice-sim
     kernel/rm_calls.c kernel/server.c kernel/uvm_calls.c)
 target_link_libraries(gpuslice-sim PRIVATE PkgConfig::FUSE)
 
-# A sanitizer's runtime cannot be linked statically.
-add_executable(raw-client clients/raw_client.c clients/script.c rm/client.c)
+set(raw_sources clients/raw_client.c clients/script.c rm/client.c)
+add_executable(raw-client-dynamic ${raw_sources})
+add_executable(raw-client ${raw_sources})
+# A sanitizer's run time cannot be linked statically.
 target_compile_options(raw-client PRIVATE -fno-sanitize=all)
 target_link_options(raw-client PRIVATE -static -fno-sanitize=all)
 
@@ -41,3 +43,15 @@ add_executable(sim-nvidia-smi nvml/nvidia_smi.c)
 target_link_libraries(sim-nvidia-smi PRIVATE sim-nvml)
 set_target_properties(sim-nvidia-smi PROPERTIES
     OUTPUT_NAME nvidia-smi RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/sim)
+
+find_program(SYSTEM_PYTHON python3 HINTS /usr/bin)
+file(GLOB topics CONFIGURE_DEPENDS test_*.py)
+foreach(topic ${topics})
+    get_filename_component(name ${topic} NAME_WE)
+    string(REPLACE test_ sim- name ${name})
+    if(SYSTEM_PYTHON)
+        add_test(NAME ${name} COMMAND ${SYSTEM_PYTHON} -B ${topic})
+        set_tests_properties(${name} PROPERTIES LABELS sim SKIP_RETURN_CODE 77 TIMEOUT 300
+            ENVIRONMENT "TEST_BUILD=${CMAKE_BINARY_DIR};TEST_SANITIZERS=${GPUSLICE_SANITIZE}")
+    endif()
+endforeach()
