@@ -175,6 +175,8 @@ class Case(unittest.TestCase):
     user = ()
 
     def setUp(self):
+        # Some tests mount over /etc, which is safe only in the simulator's mount namespace.
+        self.assertIn("TEST_IS_SIMULATED", os.environ, "run this file as a program")
         self.state = self.new_folder()
         self.environment = dict(os.environ, GPUSLICE_STATE_DIR=str(self.state))
         self.job_count = 0
