@@ -3,7 +3,6 @@
 #include "base/text.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -12,13 +11,14 @@
 
 #define PREFIX "gpuslice: "
 
-/* The host's signal handlers are not ours to change, so SIGPIPE is blocked for this thread and taken back. */
+/* The host's signal handlers are not ours to change, so SIGPIPE is blocked and then taken back. On Linux
+ * sigprocmask acts on this thread alone, and older glibcs lack pthread_sigmask's symbol version. */
 static void write_without_sigpipe(int fd, const char *line, size_t length)
 {
     sigset_t only_sigpipe, previous, pending;
     sigemptyset(&only_sigpipe);
     sigaddset(&only_sigpipe, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &only_sigpipe, &previous);
+    sigprocmask(SIG_BLOCK, &only_sigpipe, &previous);
     bool host_has_one_pending = sigpending(&pending) == 0 && sigismember(&pending, SIGPIPE);
 
     ssize_t written;
@@ -28,7 +28,7 @@ static void write_without_sigpipe(int fd, const char *line, size_t length)
 
     if (written < 0 && errno == EPIPE && !host_has_one_pending)
         sigtimedwait(&only_sigpipe, NULL, &(struct timespec){0});
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    sigprocmask(SIG_SETMASK, &previous, NULL);
 }
 
 static void write_line(int fd, const char *format, va_list arguments)
