@@ -13,11 +13,13 @@ target_compile_definitions(unit_support PUBLIC UNIT_SOURCE_DIR="${CMAKE_CURRENT_
 target_link_libraries(unit_support PUBLIC rooms ${CMOCKA_LIBRARY} m)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_custom_target(unit_tests)
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.c)
 foreach(source ${test_sources})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE unit_support)
+    add_dependencies(unit_tests ${name})
     add_test(NAME ${name} COMMAND ${name})
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 120 LABELS unit)
 endforeach()
