@@ -1,4 +1,5 @@
 option(GPUSLICE_WERROR "Treat compiler warnings as errors" OFF)
+option(GPUSLICE_FUZZ "Build the libFuzzer targets, with clang" OFF)
 set(GPUSLICE_SANITIZE "" CACHE STRING "The value of -fsanitize=, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -23,4 +24,9 @@ endif()
 if(GPUSLICE_SANITIZE)
     add_compile_options(-fsanitize=${GPUSLICE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${GPUSLICE_SANITIZE})
+endif()
+
+if(GPUSLICE_FUZZ)
+    add_compile_options(-fsanitize=fuzzer-no-link)
+    add_link_options(-fsanitize=fuzzer-no-link)
 endif()
