@@ -46,7 +46,7 @@ if(cli_sources)
 endif()
 
 enable_testing()
-foreach(part tests/sim tests/unit tests/fuzz tests/gpu bench)
+foreach(part tests/sim tests/unit tests/library tests/fuzz tests/gpu bench)
     if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
         add_subdirectory(${part})
     endif()

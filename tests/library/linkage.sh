@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# linkage.sh LIBRARY COMPILER: libgpuslice.so enters every process of a job, so it exports only its hooks,
+# needs only libc, and has no way to end its host or change its signal handlers.
+set -euo pipefail
+export LC_ALL=C
+
+library=$1 compiler=$2
+libc_hooks=(dlopen dlsym ioctl mmap mmap64 munmap)
+
+fail() {
+    echo "$library: $1" >&2
+    exit 1
+}
+
+cuda_hooks() {
+    printf '#include "preload/cuda_table.h"\n#define NAME(name, ...) name\nHOOKS: CUDA_HOOKS(NAME)\n' |
+        "$compiler" -E -P -I "$(dirname "$0")/../../src" -x c - | sed -n 's/^HOOKS://p' | xargs -n 1
+}
+
+symbols() {
+    nm --dynamic "$1" "$library" | awk '{ sub(/@.*/, "", $NF); print $NF }' | sort
+}
+
+diff <({ printf '%s\n' "${libc_hooks[@]}" && cuda_hooks; } | sort) <(symbols --defined-only) ||
+    fail "its exports (>) differ from its hooks (<)"
+
+dynamic=$(readelf --dynamic "$library")
+needed=$(sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p' <<<"$dynamic")
+grep -qx libc.so.6 <<<"$needed" || fail "it does not name libc"
+if grep -vE '^(libc\.so\.6|libdl\.so\.2|libpthread\.so\.0|ld-linux.*)$' <<<"$needed"; then
+    fail "it needs the libraries above, which are not part of glibc"
+fi
+grep -qE 'FLAGS_1.* NOW .*NODELETE' <<<"$dynamic" || fail "it is not linked with -z now -z nodelete"
+
+if symbols --undefined-only | grep -xE 'exit|_exit|errx?|__assert_fail|signal|sigaction|umask|setlocale'; then
+    fail "it calls the functions above, which belong to its host"
+fi
