@@ -4,11 +4,32 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all install clean
+.PHONY: all deps demo test test-gpu test-yama install clean
 
 all:
-	@cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
+	@cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(CMAKE_FLAGS)
 	@cmake --build $(BUILD) --parallel $(JOBS)
+
+deps:
+	@scripts/install-packages.sh build test
+
+demo:
+	@scripts/install-packages.sh build
+	@$(MAKE) all
+	@scripts/demo.sh $(BUILD)
+
+test: deps
+	@$(MAKE) all
+	@scripts/run-tests.sh $(BUILD) --parallel $(JOBS) --label-exclude gpu
+
+test-gpu: deps
+	@$(MAKE) all
+	@scripts/run-tests.sh $(BUILD) --label-regex gpu
+
+test-yama:
+	@scripts/install-packages.sh build guest
+	@$(MAKE) all
+	@tests/guest/boot.sh $(BUILD) tests/guest/yama.sh
 
 install: all
 	cmake --install $(BUILD)

@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# install-packages.sh GROUP...: installs the Debian or Ubuntu packages that the groups need and this machine lacks.
+set -euo pipefail
+
+# Each need is PACKAGE:PROOF. The proof is a program or a header, so a tool installed another way counts too.
+needs_of() {
+    case $1 in
+    build) echo gcc:cc libc6-dev:stdio.h make:make cmake:cmake libjansson-dev:jansson.h \
+        pkg-config:pkg-config libfuse3-dev:fuse3/fuse_opt.h ;;
+    test) echo libcmocka-dev:cmocka.h binutils:readelf python3:python3 util-linux:setpriv ;;
+    lint) echo git:git clang:clang clang-format:clang-format clang-tidy:clang-tidy libclang-rt-dev: \
+        shellcheck:shellcheck mypy:mypy ;;
+    guest) echo qemu-system-x86:qemu-system-x86_64 busybox-static: cpio:cpio ;;
+    ruff) echo ruff:ruff ;;
+    *) echo "install-packages.sh: unknown group '$1'" >&2 && return 2 ;;
+    esac
+}
+
+is_present() {
+    local package=$1 proof=$2
+    case $proof in
+    '') [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ;;
+    *.h) cc -E -include "$proof" -x c /dev/null &>/dev/null ;;
+    *) command -v "$proof" >/dev/null ;;
+    esac
+}
+
+missing=()
+for group in "$@"; do
+    needs=$(needs_of "$group")
+    for need in $needs; do
+        is_present "${need%:*}" "${need#*:}" || missing+=("${need%:*}")
+    done
+done
+((${#missing[@]})) || exit 0
+
+as_root=()
+((EUID == 0)) || as_root=(sudo)
+if ! command -v apt-get >/dev/null || ! command -v "${as_root[0]:-env}" >/dev/null; then
+    echo "Cannot install packages here. As root, install these or their equivalents: ${missing[*]}" >&2
+    exit 1
+fi
+
+echo "Installing with ${as_root[*]:+sudo }apt-get: ${missing[*]}"
+apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+# One broken third-party source fails the update, yet the packages needed here may still install.
+"${apt[@]}" update || true
+"${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# run-tests.sh BUILD [CTEST OPTION...]: runs ctest, then counts skips, which its own summary takes for passes.
+set -uo pipefail
+
+cd "$1" || exit
+shift
+log=$(mktemp)
+trap 'rm -f "$log"' EXIT
+
+ctest --output-on-failure --no-tests=error "$@" | tee "$log"
+status=${PIPESTATUS[0]}
+
+count() { grep -cE "^ *[0-9]+/[0-9]+ +Test +#[0-9]+: .*$1" "$log"; }
+ran=$(count '') passed=$(count ' Passed ') skipped=$(count '\*Skipped ')
+echo "$passed passed, $((ran - passed - skipped)) failed, $skipped skipped"
+exit "$status"
