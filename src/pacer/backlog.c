@@ -145,7 +145,7 @@ static void remove_batches(struct backlog *backlog, const bool *chosen)
 void backlog_poll(struct backlog *backlog, uint64_t now)
 {
     const struct pace_stream *busy[BACKLOG_BATCHES];
-    bool finished[BACKLOG_BATCHES];
+    bool finished[BACKLOG_BATCHES] = {0};
     unsigned busy_count = 0;
     struct harvest harvest = {.began_at = UINT64_MAX};
     for (unsigned i = 0; i < backlog->closed_count; i++) {
@@ -153,7 +153,7 @@ void backlog_poll(struct backlog *backlog, uint64_t now)
         bool behind_another = false;
         for (unsigned j = 0; j < busy_count && !behind_another; j++)
             behind_another = same_stream(busy[j], &batch->stream);
-        finished[i] = !behind_another && backlog->device->reached(batch->marker);
+        finished[i] = !behind_another && backlog->device->reached(&batch->stream, batch->marker);
         if (finished[i])
             gather(backlog, batch, &harvest);
         else if (!behind_another)
@@ -174,7 +174,7 @@ void backlog_poll(struct backlog *backlog, uint64_t now)
 
 void backlog_forget_context(struct backlog *backlog, const void *context)
 {
-    bool chosen[BACKLOG_BATCHES];
+    bool chosen[BACKLOG_BATCHES] = {0};
     backlog_close_batch(backlog);
     for (unsigned i = 0; i < backlog->closed_count; i++)
         chosen[i] = backlog->closed[i].stream.context == context;

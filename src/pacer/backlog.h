@@ -25,7 +25,7 @@ struct pace_launch {
 /* What the backlog needs of a GPU. A marker stands for a point in a stream. */
 struct pace_device {
     void *(*mark)(const struct pace_stream *stream); /* NULL on failure */
-    bool (*reached)(void *marker);
+    bool (*reached)(const struct pace_stream *stream, void *marker);
     void (*recycle)(const struct pace_stream *stream, void *marker);
     bool (*is_collective)(const struct pace_launch *launch);
 };

@@ -153,7 +153,7 @@ static void *sample(void *argument)
     prctl(PR_SET_NAME, "gpuslice-nvml");
     pthread_mutex_lock(&pacer->sampling);
     if (!exiting)
-        utilisation_open(&source, pacer->uuid.bytes);
+        utilisation_open(&source, &pacer->uuid);
     pthread_mutex_unlock(&pacer->sampling);
 
     for (bool active = true; source.query && !exiting;) {

@@ -3,11 +3,11 @@
 #include "base/scope.h"
 
 #include <dlfcn.h>
-#include <stdbool.h>
-#include <stdio.h>
 
 /* NVML's periods do not line up with ours, so it takes this much unexplained work to be sure. */
 #define CONVINCING_EXCESS 0.15
+#define CONVINCING_DUTY 0.3
+#define LASTING_DUTY 0.7
 #define LEAST_EVIDENCE 0.02
 
 double unmanaged_duty(double utilisation, double unclaimed, double previous)
@@ -16,10 +16,11 @@ double unmanaged_duty(double utilisation, double unclaimed, double previous)
         return 0;
     double excess = utilisation - (1 - unclaimed);
     double duty = MIN(excess / unclaimed, 1);
-    return excess >= CONVINCING_EXCESS || (previous > 0 && duty >= 0.7) ? duty : 0;
+    bool convincing = excess >= CONVINCING_EXCESS && duty >= CONVINCING_DUTY;
+    return convincing || (previous > 0 && duty >= LASTING_DUTY) ? duty : 0;
 }
 
-void utilisation_open(struct utilisation_source *source, const uint8_t uuid[16])
+void utilisation_open(struct utilisation_source *source, const struct gpu_uuid *uuid)
 {
     *source = (struct utilisation_source){0};
     void *nvml = dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL);
@@ -29,13 +30,7 @@ void utilisation_open(struct utilisation_source *source, const uint8_t uuid[16])
     int (*find)(const char *, void **) = dlsym(nvml, "nvmlDeviceGetHandleByUUID");
     int (*query)(void *, unsigned[2]) = dlsym(nvml, "nvmlDeviceGetUtilizationRates");
 
-    char name[48] = "GPU";
-    size_t length = 3;
-    for (unsigned i = 0; i < 16; i++) {
-        bool dash = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
-        length += (size_t)snprintf(name + length, sizeof name - length, "%s%02x", dash ? "-" : "", uuid[i]);
-    }
-    if (start && find && query && start() == 0 && find(name, &source->device) == 0)
+    if (start && find && query && start() == 0 && find(gpu_uuid_format(uuid).text, &source->device) == 0)
         source->query = query;
 }
 

@@ -2,7 +2,7 @@
  * This needs no process IDs, which differ between namespaces. */
 #pragma once
 
-#include <stdint.h>
+#include "slice/gpu_uuid.h"
 
 /* The part of the time that such a process wants the GPU. `utilisation` is the card's and `unclaimed` the
  * part of the same period in which nobody had a turn; `previous` is the last answer. All are 0 to 1. */
@@ -15,7 +15,7 @@ struct utilisation_source {
 };
 
 /* Leaves `query` NULL where NVML or the GPU is missing. */
-void utilisation_open(struct utilisation_source *source, const uint8_t uuid[16]);
+void utilisation_open(struct utilisation_source *source, const struct gpu_uuid *uuid);
 
 /* 0 to 1, and 0 if unknown. */
 double utilisation_read(const struct utilisation_source *source);

@@ -21,17 +21,31 @@ struct context {
 static pthread_mutex_t contexts_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct context *_Atomic contexts;
 
+/* What the calling thread had before it made event calls in a context. */
+struct visit {
+    bool pushed;
+    int capture_mode;
+};
+
 /* While any thread captures, the driver forbids event calls to threads that are not in the relaxed mode. */
-static int relax_capture_mode(void)
+static bool enter(void *handle, struct visit *visit)
 {
-    int mode = CUDA_CAPTURE_RELAXED;
-    cuda_driver()->swap_capture_mode(&mode);
-    return mode;
+    const struct cuda_driver *driver = cuda_driver();
+    void *current = NULL;
+    driver->current_context(&current);
+    *visit = (struct visit){.pushed = current != handle, .capture_mode = CUDA_CAPTURE_RELAXED};
+    if (!handle || (visit->pushed && driver->push_context(handle) != CUDA_OK))
+        return false;
+    driver->swap_capture_mode(&visit->capture_mode);
+    return true;
 }
 
-static void restore_capture_mode(int mode)
+static void leave(struct visit *visit)
 {
-    cuda_driver()->swap_capture_mode(&mode);
+    void *popped;
+    cuda_driver()->swap_capture_mode(&visit->capture_mode);
+    if (visit->pushed)
+        cuda_driver()->pop_context(&popped);
 }
 
 bool cuda_is_capturing(void *stream)
@@ -67,27 +81,22 @@ static void *record_event(const struct pace_stream *stream)
 
 static void *mark_stream(const struct pace_stream *stream)
 {
-    const struct cuda_driver *driver = cuda_driver();
-    void *wanted = ((struct context *)stream->context)->handle;
-    void *current = NULL;
-    driver->current_context(&current);
-    bool switched = current != wanted;
-    if (switched && driver->push_context(wanted) != CUDA_OK)
+    struct visit visit;
+    if (!enter(((struct context *)stream->context)->handle, &visit))
         return NULL;
-    int mode = relax_capture_mode();
     void *event = record_event(stream);
-    restore_capture_mode(mode);
-    if (switched)
-        driver->pop_context(&current);
+    leave(&visit);
     return event;
 }
 
 /* After an error in the context nothing more will run, so that counts as reached. */
-static bool event_reached(void *event)
+static bool event_reached(const struct pace_stream *stream, void *event)
 {
-    int mode = relax_capture_mode();
+    struct visit visit;
+    if (!enter(((struct context *)stream->context)->handle, &visit))
+        return true;
     int result = cuda_driver()->query_event(event);
-    restore_capture_mode(mode);
+    leave(&visit);
     return result != CUDA_NOT_READY;
 }
 
@@ -120,12 +129,16 @@ static void forget_in_child(void)
     pthread_mutex_init(&contexts_lock, NULL);
 }
 
-static struct context *free_entry(void)
+/* An entry never changes its pacer, since a launch on another thread may still point at it. */
+static struct context *free_entry(struct pacer *pacer)
 {
     static bool handler_set;
-    struct context *context = find_context(NULL);
+    struct context *context = contexts;
+    while (context && (context->handle || context->pacer != pacer))
+        context = context->next;
     if (context || !(context = calloc(1, sizeof *context)))
         return context;
+    context->pacer = pacer;
     if (!handler_set)
         handler_set = pthread_atfork(NULL, NULL, forget_in_child) == 0;
     context->next = contexts;
@@ -150,9 +163,8 @@ static int add_context(struct account *account, void *handle, struct context **a
 
     pthread_mutex_lock(&contexts_lock);
     *added = find_context(handle);
-    if (!*added && pacer && (*added = free_entry())) {
+    if (!*added && pacer && (*added = free_entry(pacer))) {
         (*added)->device = device;
-        (*added)->pacer = pacer;
         (*added)->handle = handle;
     }
     pthread_mutex_unlock(&contexts_lock);
@@ -222,14 +234,19 @@ void cuda_launched(struct cuda_launch *launch)
     errno = saved_errno;
 }
 
+/* Other threads may still be launching, if the context has further references. Clearing the handle first
+ * keeps them away from the spares. */
 static void forget(struct context *context)
 {
+    void *handle = atomic_exchange(&context->handle, NULL);
     pacer_forget_context(context->pacer, context);
-    int mode = relax_capture_mode();
-    while (context->spare_count > 0)
-        cuda_driver()->destroy_event(context->spare_events[--context->spare_count]);
-    restore_capture_mode(mode);
-    context->handle = NULL;
+    struct visit visit;
+    if (enter(handle, &visit)) {
+        for (unsigned i = 0; i < context->spare_count; i++)
+            cuda_driver()->destroy_event(context->spare_events[i]);
+        leave(&visit);
+    }
+    context->spare_count = 0;
 }
 
 enum { ANY_DEVICE = -1 };

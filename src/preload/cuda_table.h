@@ -43,6 +43,7 @@
 
 #define CUDA_HOOKS(X) CUDA_LAUNCHES(X) CUDA_LIFETIMES(X)
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): these are parameter lists. */
 #define GEOMETRY_PARAMETERS                                                                                  \
     unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared
 #define GEOMETRY_ARGUMENTS x, y, z, block_x, block_y, block_z, shared
@@ -85,3 +86,4 @@
 #define ARGUMENTS_look_up_v1 name, address, version, flags
 #define PARAMETERS_look_up PARAMETERS_look_up_v1, int *status
 #define ARGUMENTS_look_up ARGUMENTS_look_up_v1, status
+/* NOLINTEND(bugprone-macro-parentheses) */

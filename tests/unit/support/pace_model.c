@@ -44,16 +44,17 @@ struct load training_load(void)
     return (struct load){.name = "training", .launches = 1000, .kernel = training_kernel};
 }
 
-/* A marker is the process's index and how much work must be done to reach it. */
+/* A marker is how much work must be done to reach it. */
 static void *mark(const struct pace_stream *stream)
 {
     const struct model_process *process = stream->context;
-    return (void *)(uintptr_t)(process->submitted_ns << 4 | 8 | (uint64_t)(process - model.processes));
+    return (void *)(uintptr_t)process->submitted_ns;
 }
 
-static bool reached(void *marker)
+static bool reached(const struct pace_stream *stream, void *marker)
 {
-    return model.processes[(uintptr_t)marker & 7].done_ns >= (uintptr_t)marker >> 4;
+    const struct model_process *process = stream->context;
+    return process->done_ns >= (uintptr_t)marker;
 }
 
 static void recycle(const struct pace_stream *stream, void *marker)

@@ -1,0 +1,34 @@
+/* Compares the library's CUDA declarations with cuda.h. It passes by compiling. */
+#include "preload/cuda_types.h"
+
+#include <cuda.h>
+
+#define SAME(ours, theirs) _Static_assert((int)(ours) == (int)(theirs), #theirs)
+#define SAME_FIELD(ours, field, theirs, their_field)                                                         \
+    SAME(offsetof(struct ours, field), offsetof(theirs, their_field))
+
+SAME(CUDA_OK, CUDA_SUCCESS);
+SAME(CUDA_OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY);
+SAME(CUDA_NOT_INITIALIZED, CUDA_ERROR_NOT_INITIALIZED);
+SAME(CUDA_NOT_READY, CUDA_ERROR_NOT_READY);
+SAME(CUDA_NOT_SUPPORTED, CUDA_ERROR_NOT_SUPPORTED);
+SAME(CUDA_EVENT_UNTIMED, CU_EVENT_DISABLE_TIMING);
+SAME(CUDA_NOT_CAPTURING, CU_STREAM_CAPTURE_STATUS_NONE);
+SAME(CUDA_CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED);
+SAME(CUDA_LOOKUP_PER_THREAD, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
+SAME(CUDA_LOOKUP_NOT_FOUND, CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
+
+SAME(sizeof(struct cuda_launch_config), sizeof(CUlaunchConfig));
+SAME_FIELD(cuda_launch_config, grid, CUlaunchConfig, gridDimX);
+SAME_FIELD(cuda_launch_config, stream, CUlaunchConfig, hStream);
+
+SAME(sizeof(struct cuda_device_launch), sizeof(CUDA_LAUNCH_PARAMS));
+SAME_FIELD(cuda_device_launch, function, CUDA_LAUNCH_PARAMS, function);
+SAME_FIELD(cuda_device_launch, grid, CUDA_LAUNCH_PARAMS, gridDimX);
+SAME_FIELD(cuda_device_launch, stream, CUDA_LAUNCH_PARAMS, hStream);
+
+int main(void)
+{
+    return CUDA_LEGACY_STREAM != (void *)CU_STREAM_LEGACY ||
+           CUDA_THREAD_STREAM != (void *)CU_STREAM_PER_THREAD;
+}
