@@ -55,3 +55,5 @@ foreach(topic ${topics})
             ENVIRONMENT "TEST_BUILD=${CMAKE_BINARY_DIR};TEST_SANITIZERS=${GPUSLICE_SANITIZE}")
     endif()
 endforeach()
+
+add_subdirectory(pacing)
