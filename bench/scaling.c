@@ -1,8 +1,9 @@
-/* bench-scaling: how the ledger's cost grows with a slice's processes and live allocations.
+/* bench-scaling: how the cost of metering grows with a slice's processes and live allocations.
+ * The driver is a stand-in that takes no time, so what is measured is the meter and the ledger.
  * Every figure is also given as a ratio to the first row of its table, measured in the same run. */
 #include "base/clock.h"
 #include "base/size.h"
-#include "slice/account.h"
+#include "support/fake_process.h"
 
 #include <err.h>
 #include <signal.h>
@@ -18,25 +19,27 @@ enum {
     START_TRIALS = 9,
     MOST_PROCESSES = 1000
 };
+enum { CLIENT = 1, FIRST_HANDLE = 0x100 };
 #define QUOTA TIB
 
-static const struct gpu_uuid gpu = {{1}};
 static char parent_folder[] = "/tmp/gpuslice-bench-XXXXXX";
 static char folder[sizeof parent_folder + sizeof "/slice"];
 
 struct member {
     struct account account;
-    struct holder holder;
+    struct meter meter;
+    struct fake_process process;
 };
 
 /* In nanoseconds. */
 struct costs {
-    double allocation, refusal;
+    double newest, random, refusal;
 };
 
 static void renew_slice(void)
 {
     struct ledger_header header = {.phase = PHASE_ADMITTED};
+    struct gpu_uuid gpu = test_gpu(0);
     struct error error;
     ledger_header_put_gpu(&header, &gpu, QUOTA, 0);
     ledger_remove(folder);
@@ -46,29 +49,26 @@ static void renew_slice(void)
 
 static void join(struct member *member)
 {
-    struct holder_identity identity = {.kind = HOLDER_PROCESS, .pid = getpid()};
     struct error error;
-    if (account_open(&member->account, folder, &error) < 0 ||
-        account_seat(&member->account, &identity, &member->holder, &error) < 0)
+    if (account_open(&member->account, folder, &error) < 0)
         errx(1, "%s", error.text);
+    meter_init(&member->meter, &member->account, METER_IN_PROCESS, getpid());
+    fake_process_init(&member->process, &member->meter);
+    fake_open_gpu(&member->process, CLIENT, 0);
 }
 
 static void leave(struct member *member)
 {
-    account_unseat(&member->account, &member->holder);
+    meter_destroy(&member->meter);
     account_close(&member->account);
 }
 
-static void allocate(struct member *member, uint64_t bytes, struct charge *charge)
+static void allocate(struct member *member, unsigned index, uint64_t bytes)
 {
-    static uint64_t names;
-    struct shortfall shortfall;
-    struct error error;
-    enum charge_result result =
-        account_charge(&member->account, &member->holder, &gpu, bytes, charge, &shortfall, &error);
-    if (result != (bytes > QUOTA ? CHARGE_OVER_QUOTA : CHARGE_GRANTED))
-        errx(1, "a charge of %s had the wrong result", size_format(bytes).text);
-    account_name(&member->account, charge, ++names);
+    uint32_t status =
+        fake_allocate(&member->process, FORM_USUAL, CLIENT, FAKE_DEVICE, FIRST_HANDLE + index, bytes);
+    if (status != (bytes > QUOTA ? RM_NO_MEMORY : RM_OK))
+        errx(1, "an allocation of %s had the wrong result", size_format(bytes).text);
 }
 
 static int compare(const void *a, const void *b)
@@ -83,47 +83,53 @@ static double median(double *samples, size_t count)
     return samples[count / 2];
 }
 
-/* Each step replaces a random live allocation, which scatters the free entries as a long job does. */
-static struct costs measure(unsigned live)
+/* Frees one of the first `among` allocations and makes it again. Over many of them, this scatters the
+ * ledger's free entries and misses the processor's caches. */
+static double cost_of_replacing(struct member *member, unsigned among)
 {
-    scoped_free struct charge *charges = calloc(live, sizeof *charges);
-    double allocations[BATCHES], refusals[REFUSALS];
-    struct member member;
+    double batches[BATCHES];
     uint64_t chance = 1;
-    if (!charges)
-        err(1, "cannot hold %u charges", live);
-
-    join(&member);
-    for (unsigned i = 0; i < live; i++)
-        allocate(&member, 2 * MIB, &charges[i]);
     for (unsigned batch = 0; batch < BATCHES; batch++) {
         uint64_t start = clock_now();
         for (unsigned i = 0; i < BATCH_SIZE; i++) {
             chance = chance * UINT64_C(6364136223846793005) + 1;
-            struct charge *charge = &charges[(chance >> 32) % live];
-            account_release(&member.account, charge);
-            allocate(&member, 2 * MIB, charge);
+            unsigned index = (unsigned)(chance >> 32) % among;
+            fake_free(&member->process, CLIENT, FIRST_HANDLE + index);
+            allocate(member, index, 2 * MIB);
         }
-        allocations[batch] = (double)(clock_now() - start) / BATCH_SIZE;
+        batches[batch] = (double)(clock_now() - start) / BATCH_SIZE;
     }
+    return median(batches, BATCHES);
+}
+
+static struct costs measure(unsigned live)
+{
+    double refusals[REFUSALS];
+    struct member member;
+    struct costs costs;
+
+    join(&member);
+    for (unsigned index = live; index > 0; index--)
+        allocate(&member, index - 1, 2 * MIB);
+    costs.newest = cost_of_replacing(&member, 1);
+    costs.random = cost_of_replacing(&member, live);
     for (unsigned i = 0; i < REFUSALS; i++) {
-        struct charge refused;
         uint64_t start = clock_now();
-        allocate(&member, 2 * QUOTA, &refused);
+        allocate(&member, live, 2 * QUOTA);
         refusals[i] = (double)(clock_now() - start);
     }
+    costs.refusal = median(refusals, REFUSALS);
     leave(&member);
-    return (struct costs){median(allocations, BATCHES), median(refusals, REFUSALS)};
+    return costs;
 }
 
 static void idle(bool joins, int ready)
 {
     struct member member;
-    struct charge charge;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (joins) {
         join(&member);
-        allocate(&member, 2 * MIB, &charge);
+        allocate(&member, 0, 2 * MIB);
     }
     close(ready);
     for (;;)
@@ -163,15 +169,17 @@ static void end_processes(const pid_t *processes, unsigned count)
 
 static void print_heading(const char *varied)
 {
-    printf("\n%12s %18s %7s %14s %7s\n", varied, "charge+refund, ns", "ratio", "refusal, us", "ratio");
+    printf("\n%12s %18s %7s %18s %7s %14s %7s\n", varied, "newest, ns", "ratio", "random, ns", "ratio",
+           "refusal, us", "ratio");
 }
 
 static void print_row(unsigned count, struct costs costs, struct costs *baseline)
 {
-    if (baseline->allocation == 0)
+    if (baseline->newest == 0)
         *baseline = costs;
-    printf("%12u %18.0f %7.2f %14.0f %7.1f\n", count, costs.allocation,
-           costs.allocation / baseline->allocation, costs.refusal / 1e3, costs.refusal / baseline->refusal);
+    printf("%12u %18.0f %7.2f %18.0f %7.2f %14.0f %7.1f\n", count, costs.newest,
+           costs.newest / baseline->newest, costs.random, costs.random / baseline->random,
+           costs.refusal / 1e3, costs.refusal / baseline->refusal);
 }
 
 static void vary_processes(void)
@@ -230,6 +238,7 @@ int main(void)
            sysconf(_SC_NPROCESSORS_ONLN));
 
     vary_starts();
+    printf("\nFreeing the newest allocation or a random one, and making it again:\n");
     vary_processes();
     vary_objects();
     ledger_remove(folder);
