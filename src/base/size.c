@@ -83,7 +83,7 @@ static uint64_t bytes_in_unit(const char *unit)
 
     if (strcmp(unit, "b") == 0)
         return 1;
-    const char *prefix = memchr(prefixes, unit[0], strlen(prefixes));
+    const char *prefix = unit[0] ? strchr(prefixes, unit[0]) : NULL;
     if (!prefix)
         return 0;
     const char *rest = unit + 1;

@@ -18,7 +18,7 @@ static void make_raw_call(struct fake_process *process, struct input *input)
 {
     static const uint8_t calls[] = {METERED_RM_CALLS};
     uint8_t number = calls[input_take(input, 1) % COUNT_OF(calls)];
-    unsigned long request = RM_REQUEST(number, input_take(input, 1));
+    unsigned long request = RM_REQUEST((unsigned long)number, input_take(input, 1));
 
     /* Edits what the previous call left in memory, which is nearly well-formed. */
     for (uint64_t edits = input_take(input, 1) % 8; edits > 0; edits--) {

@@ -187,8 +187,8 @@ UNIT_TEST(a_forked_child_keeps_its_parents_charge_alive)
     assert_int_equal(member_charge(&member, MIB, &charge), CHARGE_GRANTED);
 
     pid_t child = fork_worker();
-    while (child == 0)
-        pause();
+    if (child == 0)
+        _exit(pause());
     member_leave(&member);
     assert_int_equal(swept_usage(slice.text, &gpu), MIB);
     kill_worker(child);
