@@ -5,7 +5,12 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { CAPTURE_GLOBAL, CAPTURE_RELAXED = 2, BILLION = 1000000000 };
+enum { CAPTURE_GLOBAL, CAPTURE_RELAXED = 2, BILLION = 1000000000, POOL_SIZE = 1 << 16 };
+
+/* Never reused, so that the use of a destroyed stream is caught. */
+static struct sim_stream streams[POOL_SIZE];
+static struct sim_graph graphs[POOL_SIZE];
+static _Atomic size_t streams_made, graphs_made;
 
 static struct sim_stream legacy_stream;
 static _Thread_local struct sim_stream thread_stream;
@@ -95,13 +100,14 @@ CUDA_ENTRY(cuStreamCreate, cuStreamCreate, 2000, struct sim_stream **stream, uns
     (void)flags;
     if (!sim_current_context())
         return CUDA_ERROR_INVALID_CONTEXT;
-    if (!(*stream = calloc(1, sizeof **stream)))
+    size_t index = streams_made++;
+    if (index >= POOL_SIZE)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    *stream = &streams[index];
     (*stream)->context = sim_current_context();
     return CUDA_SUCCESS;
 }
 
-/* The memory is kept, so that a later use is caught. */
 CUDA_ENTRY(cuStreamDestroy, cuStreamDestroy_v2, 4000, void *stream)
 {
     sim_stream(stream, false)->destroyed = true;
@@ -135,7 +141,8 @@ static CUresult begin_capture(struct sim_stream *stream)
 {
     if (stream == &legacy_stream || open_capture)
         return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    open_capture = stream->capture = calloc(1, sizeof(struct sim_graph));
+    size_t index = graphs_made++;
+    open_capture = stream->capture = index < POOL_SIZE ? &graphs[index] : NULL;
     return open_capture ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
