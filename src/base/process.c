@@ -30,7 +30,8 @@ int process_lineage(pid_t thread, struct lineage *lineage)
     if (file_read(path, status, sizeof status) < 0)
         return -1;
     errno = ESRCH;
-    return read_field(status, "\nTgid:\t", &lineage->process) && read_field(status, "\nPPid:\t", &lineage->parent)
+    return read_field(status, "\nTgid:\t", &lineage->process) &&
+                   read_field(status, "\nPPid:\t", &lineage->parent)
                ? 0
                : -1;
 }

@@ -28,6 +28,8 @@ enum rm_call {
 /* UVM's request codes are bare numbers, with no type or size. */
 enum uvm_call { UVM_REGISTER_CHANNEL = 27, UVM_ALLOC_SEMAPHORE_POOL = 68, UVM_VALIDATE_VA_RANGE = 72 };
 
+#define METERED_UVM_CALLS UVM_REGISTER_CHANNEL, UVM_ALLOC_SEMAPHORE_POOL, UVM_VALIDATE_VA_RANGE
+
 enum rm_class { CLASS_GPU_MEMORY = 0x40, CLASS_SUBDEVICE = 0x2080, CLASS_MIG_PARTITION_REF = 0xc637 };
 
 enum rm_status { RM_OK = 0, RM_NO_MEMORY = 0x51, RM_NOT_SUPPORTED = 0x56 };

@@ -80,6 +80,8 @@ void call_lock(struct call *call)
         objects_visit(&meter->objects, disown, NULL);
         meter->forked = false;
     }
+    if (meter->role == METER_SUPERVISOR)
+        confirm_ranges(call);
 }
 
 void call_unlock(struct call *call)

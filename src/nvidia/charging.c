@@ -22,6 +22,8 @@ const struct holder *client_holder(struct call *call, struct object *client)
     struct meter *meter = call->meter;
     if (meter->role != METER_SUPERVISOR)
         return process_holder(call);
+    if (!client)
+        return NULL;
     if (client->holder && account_is_seated(meter->account, client->holder))
         return client->holder;
 
@@ -74,8 +76,8 @@ bool charge_memory(struct call *call, const struct holder *holder, int gpu, uint
     struct shortfall shortfall;
     struct error why;
     enum charge_result result = account_charge(meter->account, holder, uuid, bytes, charge, &shortfall, &why);
-    if (result == CHARGE_OVER_QUOTA && meter->before_refusal) {
-        meter->before_refusal(meter);
+    if (result == CHARGE_OVER_QUOTA && meter->refresh) {
+        meter->refresh(meter);
         result = account_charge(meter->account, holder, uuid, bytes, charge, &shortfall, &why);
     }
     if (result == CHARGE_OVER_QUOTA)

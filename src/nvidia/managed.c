@@ -166,7 +166,6 @@ void meter_map(struct meter *meter, struct caller *caller, uint64_t start, uint6
     if (end <= start)
         return;
     call_lock(&call);
-    confirm_ranges(&call);
     cut_out(meter, start, end);
     if (!take_semaphore_pool(meter, start) && !add_range(&call, start, end)) {
         cut_out(meter, start, end);

@@ -123,7 +123,6 @@ void meter_uvm_call(struct meter *meter, struct caller *caller, unsigned long re
     struct call call = call_begin(meter, caller, outcome, (uint32_t)request, argument);
     uint64_t base;
     call_lock(&call);
-    confirm_ranges(&call);
     if (call.request == UVM_REGISTER_CHANNEL && meter->role != METER_VIEW_ONLY)
         check_context_was_charged(&call);
     else if (call.request == UVM_ALLOC_SEMAPHORE_POOL && call_read(&call, argument, &base, sizeof base))

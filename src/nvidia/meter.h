@@ -43,9 +43,9 @@ struct meter {
     struct account *account;
     enum meter_role role;
     pid_t pid;
-    /* Called before a refusal, so that a supervisor can look for memory freed behind its back.
+    /* Called before a refusal or a view, so that a supervisor can look for memory freed behind its back.
      * `lock` is held. */
-    void (*before_refusal)(struct meter *);
+    void (*refresh)(struct meter *);
 
     struct objects objects;
     struct holder holder;

@@ -25,6 +25,8 @@ static void lower_facts(struct call *call, const struct rm_control *control, str
     struct meter *meter = call->meter;
     call_lock(call);
     int gpu = gpu_of_subdevice(call, control->client, control->object);
+    if (meter->refresh)
+        meter->refresh(meter);
     call_unlock(call);
 
     struct allowance allowance = {0, 0};

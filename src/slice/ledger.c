@@ -32,6 +32,7 @@ void ledger_remove(const char *folder)
         return;
     unlinkat(fd, "ledger", 0);
     unlinkat(fd, "locks", 0);
+    unlinkat(fd, LIBRARY_LINK, 0);
     rmdir(folder);
 }
 

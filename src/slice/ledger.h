@@ -6,6 +6,9 @@
 
 #include <sys/types.h>
 
+/* A link that `run` adds where the library's own path cannot stand in LD_PRELOAD. */
+#define LIBRARY_LINK "libgpuslice.so"
+
 struct ledger {
     struct ledger_file *file;
     struct ledger_header *header;

@@ -1,0 +1,84 @@
+#include "slice/tenancy.h"
+
+#include "base/file.h"
+#include "slice/locks.h"
+
+#include <sys/file.h>
+
+/* Keepers lock a byte each, past the holders' bytes. */
+#define FIRST_KEEPER_BYTE ((uint64_t)LEDGER_MAX_HOLDERS)
+
+void tenancy_close(struct tenancy *tenancy)
+{
+    close(tenancy->private_lock);
+    close(tenancy->public_lock);
+    close(tenancy->folder_lock);
+    ledger_close(tenancy->ledger);
+    *tenancy = (struct tenancy){NULL, -1, -1, -1};
+}
+
+int tenancy_begin(struct tenancy *tenancy, const char *folder, struct error *error)
+{
+    uint64_t byte = FIRST_KEEPER_BYTE + (random_u64() >> 4);
+    *tenancy = (struct tenancy){NULL, ledger_open_part(folder, "locks", O_RDWR),
+                                ledger_open_part(folder, "ledger", O_RDWR),
+                                open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+    /* systemd-tmpfiles leaves a locked folder alone, however old. */
+    flock(tenancy->folder_lock, LOCK_SH | LOCK_NB);
+    if (tenancy->private_lock < 0 || tenancy->public_lock < 0)
+        error_errno(error, "cannot open the slice in %s", folder);
+    else if (lock_take(tenancy->private_lock, byte, 1) < 0)
+        error_set(error, errno == EAGAIN ? ENOENT : errno, "cannot lock %s/locks: %s", folder,
+                  strerror(errno));
+    else if (lock_take(tenancy->public_lock, byte, 1) < 0)
+        error_errno(error, "cannot lock %s/ledger", folder);
+    else /* By path, after locking: this fails if the last keeper has removed it meanwhile. */
+        tenancy->ledger = ledger_open(folder, error);
+    if (tenancy->ledger)
+        return 0;
+    tenancy_close(tenancy);
+    return -1;
+}
+
+/* Under the library, processes that have lost their keeper go on in the slice. */
+static uint64_t first_vital_byte(const struct ledger *ledger)
+{
+    return ledger->header->enforcer == ENFORCER_LIBRARY ? 0 : FIRST_KEEPER_BYTE;
+}
+
+static void remove_if_unlocked(const char *folder, uint64_t first_byte)
+{
+    scoped_fd int locks = ledger_open_part(folder, "locks", O_RDWR);
+    if (locks >= 0 && lock_take(locks, first_byte, 0) == 0)
+        ledger_remove(folder);
+}
+
+void tenancy_end(struct tenancy *tenancy)
+{
+    char folder[LEDGER_PATH_SIZE];
+    uint64_t first_byte = first_vital_byte(tenancy->ledger);
+    memcpy(folder, tenancy->ledger->folder, sizeof folder);
+    tenancy_close(tenancy);
+    remove_if_unlocked(folder, first_byte);
+}
+
+bool slice_is_kept(const struct ledger *ledger)
+{
+    scoped_fd int fd = ledger_open_part(ledger->folder, "ledger", O_RDONLY);
+    return fd >= 0 && lock_is_held(fd, FIRST_KEEPER_BYTE, 0);
+}
+
+bool slice_is_alive(const struct ledger *ledger)
+{
+    if (slice_is_kept(ledger))
+        return true;
+    scoped_fd int locks =
+        first_vital_byte(ledger) == 0 ? ledger_open_part(ledger->folder, "locks", O_RDONLY) : -1;
+    return locks >= 0 && lock_is_held(locks, 0, FIRST_KEEPER_BYTE);
+}
+
+void slice_remove_if_abandoned(const struct ledger *ledger)
+{
+    if (ledger->header->origin == ORIGIN_RUN)
+        remove_if_unlocked(ledger->folder, first_vital_byte(ledger));
+}
