@@ -42,6 +42,7 @@ sources_in(cli_sources src/cli)
 if(cli_sources)
     add_executable(gpuslice ${cli_sources})
     target_link_libraries(gpuslice PRIVATE rooms ${JANSSON_LIBRARY})
+    target_compile_definitions(gpuslice PRIVATE GPUSLICE_LIBRARY_FOLDER="${CMAKE_INSTALL_LIBDIR}")
     install(TARGETS gpuslice)
 endif()
 

@@ -1,0 +1,72 @@
+#include "cli/job_environment.h"
+
+#include <stdio.h>
+#include <sys/utsname.h>
+
+int find_library(char path[PATH_MAX], struct error *error)
+{
+    static const char *const places[] = {".", "../" GPUSLICE_LIBRARY_FOLDER};
+    char program[PATH_MAX];
+    if (!realpath("/proc/self/exe", program))
+        return error_errno(error, "cannot find this program in /proc, which must be mounted");
+    *strrchr(program, '/') = 0;
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        char candidate[PATH_MAX + 128];
+        snprintf(candidate, sizeof candidate, "%s/%s/libgpuslice.so", program, places[i]);
+        if (realpath(candidate, path) && access(path, R_OK) == 0)
+            return 0;
+    }
+    return error_set(error, ENOENT,
+                     "libgpuslice.so is neither in %s nor in its ../" GPUSLICE_LIBRARY_FOLDER
+                     "; build or install gpuslice again",
+                     program);
+}
+
+/* The loader splits LD_PRELOAD at spaces and colons, and expands dollar signs. */
+static bool can_be_preloaded(const char *path)
+{
+    return !strpbrk(path, " :$");
+}
+
+static int export_preload(const struct ledger *slice, const char *library, struct error *error)
+{
+    char link[PATH_MAX];
+    if (!can_be_preloaded(library)) {
+        snprintf(link, sizeof link, "%s/" LIBRARY_LINK, slice->folder);
+        if (!can_be_preloaded(link) || (symlink(library, link) < 0 && errno != EEXIST))
+            return error_set(error, EINVAL,
+                             "%s cannot be preloaded, as its path has a space, colon or dollar sign; "
+                             "move it",
+                             library);
+        library = link;
+    }
+    /* An enclosing slice has loaded it already, and a second copy would charge twice. */
+    const char *others = getenv("LD_PRELOAD") ?: "";
+    scoped_free char *list = NULL;
+    if (strstr(others, "/libgpuslice.so") && getenv(SLICE_VARIABLE))
+        return 0;
+    /* Last, since sanitizers and allocators insist on coming first. */
+    if (asprintf(&list, "%s%s%s", others, *others ? ":" : "", library) < 0 ||
+        setenv("LD_PRELOAD", list, 1) < 0)
+        return error_errno(error, "cannot set LD_PRELOAD");
+    return 0;
+}
+
+int export_slice(const struct plan *plan, const struct ledger *slice, const char *library,
+                 struct error *error)
+{
+    char visible[LEDGER_MAX_GPUS * sizeof(struct gpu_uuid_text)] = "";
+    struct utsname host;
+    FOR_EACH_GPU (gpu, slice->header) {
+        size_t length = strlen(visible);
+        if (!plan->by_rank || gpu_uuid_equal(&gpu->uuid, &plan->rank_gpu))
+            snprintf(visible + length, sizeof visible - length, "%s%s", length ? "," : "",
+                     gpu_uuid_format(&gpu->uuid).text);
+    }
+    if (export_preload(slice, library, error) < 0)
+        return -1;
+    if (uname(&host) < 0 || setenv("CUDA_VISIBLE_DEVICES", visible, 1) < 0 ||
+        setenv(SLICE_VARIABLE, slice->folder, 1) < 0 || setenv(HOST_VARIABLE, host.nodename, 1) < 0)
+        return error_errno(error, "cannot set the command's environment");
+    return 0;
+}

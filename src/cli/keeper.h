@@ -1,0 +1,31 @@
+/* The keeper stands between `run` and the command. It adopts the job's orphans, keeps the slice alive
+ * until the last of them ends, and is the supervisor if the slice has one of its own. */
+#pragma once
+#include "base/clock.h"
+#include "slice/tenancy.h"
+
+#include <signal.h>
+
+#define GRACE_BEFORE_KILL (5 * SECOND)
+
+struct job {
+    char **command;
+    struct tenancy tenancy;
+    bool under_supervisor; /* of an enclosing slice */
+    /* As `run` found them. It blocks every signal for itself and the keeper. */
+    sigset_t signal_mask;
+    struct sigaction child_action;
+};
+
+/* From the keeper to `run`. */
+struct news {
+    enum { NEWS_STARTED, NEWS_WAIT_STATUS, NEWS_MESSAGE } kind;
+    int value; /* the command's pid, or its status from waitpid */
+    char text[sizeof(struct error)];
+};
+
+/* Runs in a child of `run`. When `to_run` closes, the command is killed. */
+_Noreturn void keep_job(struct job *job, int to_run);
+
+/* Closes every descriptor but the listed ones, so that the job's pipes end when the job closes them. */
+void close_all_but(const int *kept, size_t count);

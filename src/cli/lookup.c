@@ -1,0 +1,51 @@
+#include "cli/lookup.h"
+
+#include "cli/shortage.h"
+#include "slice/account.h"
+
+static void explain_absence(const char *name, struct error *error)
+{
+    struct account own;
+    bool administrators = false;
+    if (account_open_own(&own, NULL, error) == 0 && own.depth) {
+        const struct ledger_header *outermost = own.ledgers[own.depth - 1]->header;
+        administrators = outermost->origin == ORIGIN_ADMINISTRATOR && strcmp(outermost->name, name) == 0;
+        account_close(&own);
+    }
+    if (administrators)
+        error_set(error, EPERM,
+                  "slice '%s' is an administrator's, and only its files in /etc/gpuslice/slice.d "
+                  "can change it",
+                  name);
+    else
+        error_set(error, ENOENT, "you have no slice named '%s'; gpuslice status lists them", name);
+}
+
+struct ledger *open_slice_by_name(const struct state_folder *state, const char *name, struct error *error)
+{
+    scoped_registry struct registry registry;
+    const struct ledger *foreign = NULL;
+    unsigned foreign_count = 0;
+    if (registry_read(&registry, state, REGISTRY_HEADERS, NULL, error) < 0)
+        return NULL;
+    for (size_t i = 0; i < registry.count; i++) {
+        const struct ledger *slice = registry.slices[i];
+        if (strcmp(slice->header->name, name) != 0)
+            continue;
+        if (slice->owner == geteuid())
+            return ledger_open(slice->folder, error);
+        foreign = slice;
+        foreign_count++;
+    }
+    if (!foreign)
+        explain_absence(name, error);
+    else if (geteuid() != 0)
+        error_set(error, EPERM, "slice '%s' belongs to %s, and only they or root can change it", name,
+                  user_name_of(foreign->owner).text);
+    else if (foreign_count > 1)
+        error_set(error, EINVAL, "%u users have a slice named '%s'; run this as the one you mean",
+                  foreign_count, name);
+    else
+        return ledger_open(foreign->folder, error);
+    return NULL;
+}

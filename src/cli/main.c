@@ -1,0 +1,64 @@
+#include "base/log.h"
+#include "base/scope.h"
+#include "base/text.h"
+#include "cli/verbs.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+static const char usage[] = "Usage: gpuslice VERB [OPTION]...\n"
+                            "Gives each job a slice of a GPU: a memory quota and a share of GPU time.\n\n"
+                            "  run      run a command in a slice\n"
+                            "  status   list the slices, with their use\n"
+                            "  set      change a running slice's limits\n"
+                            "  stop     end all processes of a slice\n\n"
+                            "Example: gpuslice run --memory 8G --compute 25 -- python train.py\n"
+                            "gpuslice VERB --help describes a verb.\n";
+
+int fail(const struct error *error)
+{
+    log_line("%s", error->text);
+    return EXIT_OUR_FAILURE;
+}
+
+/* Otherwise a ledger could become descriptor 2 and receive a message. The command still finds them closed. */
+static void reserve_standard_descriptors(void)
+{
+    int fd;
+    do
+        fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    while (fd >= 0 && fd <= STDERR_FILENO);
+    close(fd);
+}
+
+static int dispatch(char **arguments)
+{
+    static const char *const names[] = {"run", "status", "set", "stop", NULL};
+    static int (*const verbs[])(char **) = {verb_run, verb_status, verb_set, verb_stop};
+    const char *word = arguments[0];
+    if (!word) {
+        fputs(usage, stderr);
+        return EXIT_OUR_FAILURE;
+    }
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
+        return fputs(usage, stdout) < 0;
+    if (strcmp(word, "--version") == 0)
+        return puts("gpuslice " GPUSLICE_VERSION) < 0;
+    for (size_t i = 0; i < COUNT_OF(verbs); i++)
+        if (strcmp(word, names[i]) == 0)
+            return verbs[i](arguments + 1);
+    log_line("'%s' is not a verb; did you mean '%s'? See gpuslice --help", word,
+             word[0] == '-' ? "run" : text_nearest(word, names));
+    return EXIT_OUR_FAILURE;
+}
+
+int main(int argc, char **argv)
+{
+    reserve_standard_descriptors();
+    int status = dispatch(argv + (argc > 0));
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return status;
+    log_line("cannot write the output: %s", strerror(errno));
+    return EXIT_OUR_FAILURE;
+}

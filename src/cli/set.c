@@ -1,0 +1,175 @@
+#include "base/log.h"
+#include "cli/lookup.h"
+#include "cli/options.h"
+#include "cli/plan.h"
+#include "cli/shortage.h"
+#include "cli/verbs.h"
+
+static const char usage[] =
+    "Usage: gpuslice set NAME [--memory SIZE] [--compute PERCENT] [--burst|--no-burst]\n"
+    "Changes a running slice. A raise must fit on the card. A quota below what the slice\n"
+    "holds takes nothing away, and refuses more.\n\n"
+    "Example: gpuslice set notebook --memory 16G --compute 50\n";
+
+struct change {
+    char *memory, *compute, *burst, *no_burst;
+    struct state_folder state;
+    struct inventory inventory;
+    struct ledger *slice;
+    struct account enclosing; /* the slices around `slice` */
+    struct account own;       /* the slices around this process */
+    struct promise limits[LEDGER_MAX_GPUS];
+};
+
+static struct promise *limits_for(struct change *change, const struct ledger_gpu *gpu)
+{
+    return &change->limits[gpu - change->slice->header->gpus];
+}
+
+static bool caller_is_inside(const struct change *change)
+{
+    for (unsigned level = 0; level < change->own.depth; level++)
+        if (strcmp(change->own.ledgers[level]->folder, change->slice->folder) == 0)
+            return true;
+    return false;
+}
+
+static bool is_named(const struct quotas *quotas, const struct card *card)
+{
+    for (unsigned i = 0; i < quotas->named.count; i++)
+        if (quotas->named.cards[i] == card)
+            return true;
+    return quotas->named.count == 0;
+}
+
+static int work_out_limits(struct change *change, struct ledger_gpu *gpu, const struct quotas *quotas,
+                           uint32_t compute, struct error *error)
+{
+    const struct card *card = inventory_find(&change->inventory, &gpu->uuid);
+    struct ceiling ceiling = ceiling_of(&change->enclosing, &gpu->uuid);
+    struct promise *limits = limits_for(change, gpu);
+    *limits = (struct promise){gpu->memory_limit, compute ? compute : gpu->compute_percent};
+    if (!card)
+        return error_set(error, ENODEV, "%s is not visible here", gpu_uuid_format(&gpu->uuid).text);
+    bool resized = change->memory && is_named(quotas, card);
+    bool inside = caller_is_inside(change);
+    /* From inside, the card looks no larger than the quota, and that is not the reason to give. */
+    int sized = resized ? quota_on_card(quotas, card, ceiling.memory, &limits->memory, error) : 0;
+    if (inside && (limits->memory > gpu->memory_limit || (change->burst && !gpu->burst) ||
+                   (gpu->compute_percent && limits->compute > gpu->compute_percent)))
+        return error_set(error, EPERM, "a job cannot raise the limits of its own slice; run this outside it");
+    if (sized < 0 || check_under_ceiling(ceiling, card, resized ? limits->memory : 0, compute, error) < 0)
+        return -1;
+    if (change->burst && !limits->compute)
+        return error_set(error, EINVAL, "--burst needs --compute, the share that is guaranteed");
+    return 0;
+}
+
+/* What goes beyond the slice's present promise. A first quota is a new promise. */
+static struct promise raise_of(const struct ledger_gpu *gpu, struct promise limits)
+{
+    bool more_memory = limits.memory != LEDGER_NO_LIMIT &&
+                       (gpu->memory_limit == LEDGER_NO_LIMIT || limits.memory > gpu->memory_limit);
+    return (struct promise){more_memory && !gpu->memory_enclosed ? limits.memory : 0,
+                            limits.compute > gpu->compute_percent && !gpu->compute_enclosed ? limits.compute
+                                                                                            : 0};
+}
+
+/* The raise is published before the others are counted, as in admission. */
+static int admit_raise(struct change *change, struct error *error)
+{
+    scoped_registry struct registry registry = {0};
+    FOR_EACH_GPU (gpu, change->slice->header) {
+        struct promise raise = raise_of(gpu, *limits_for(change, gpu));
+        gpu->memory_wanted = raise.memory;
+        gpu->compute_wanted = raise.compute;
+    }
+    if (registry_read(&registry, &change->state, REGISTRY_HEADERS, NULL, error) < 0)
+        return -1;
+    FOR_EACH_GPU (gpu, change->slice->header) {
+        const struct card *card = inventory_find(&change->inventory, &gpu->uuid);
+        struct promise raise = raise_of(gpu, *limits_for(change, gpu));
+        if (!room_suffices(room_on_card(&registry, &card->memory, change->slice), raise))
+            return describe_shortage(&registry, card, change->slice, raise, error);
+    }
+    return 0;
+}
+
+static void apply(struct change *change, struct ledger_gpu *gpu)
+{
+    struct ledger_header *header = change->slice->header;
+    struct promise limits = *limits_for(change, gpu);
+    if (limits.memory != gpu->memory_limit)
+        header->refusal_told = false;
+    gpu->memory_limit = limits.memory;
+    gpu->compute_percent = limits.compute;
+    if (change->burst || change->no_burst)
+        gpu->burst = change->burst != NULL;
+    if (limits.compute)
+        header->paced = true;
+    if (ledger_used_bytes(gpu) > limits.memory)
+        log_line("the slice holds %s, which it keeps; it gets no more until it is under %s",
+                 size_format(ledger_used_bytes(gpu)).text, size_format(limits.memory).text);
+}
+
+static int check_named_gpus(const struct change *change, const struct quotas *quotas, struct error *error)
+{
+    for (unsigned i = 0; i < quotas->named.count; i++)
+        if (!ledger_gpu(change->slice, &quotas->named.cards[i]->memory.uuid))
+            return error_set(error, EINVAL, "GPU %u is not in this slice, and cannot be added",
+                             quotas->named.cards[i]->index);
+    return 0;
+}
+
+static int change_slice(struct change *change, const char *name, struct error *error)
+{
+    struct quotas quotas = {0};
+    uint32_t compute = 0;
+    bool supervised;
+    if (!change->memory && !change->compute && !change->burst && !change->no_burst)
+        return error_set(error, EINVAL, "nothing to change; give --memory, --compute, --burst or --no-burst");
+    if (change->burst && change->no_burst)
+        return error_set(error, EINVAL, "give --burst or --no-burst, not both");
+    if (change->compute && percent_parse(change->compute, &compute, error) < 0)
+        return error_wrap(error, "--compute");
+    if (state_folder_find(&change->state, false, error) < 0)
+        return -1;
+    change->slice = open_slice_by_name(&change->state, name, error);
+    if (!change->slice || account_open(&change->enclosing, change->slice->header->parent, error) < 0 ||
+        open_enclosing(&change->own, &supervised, error) < 0 || inventory_read(&change->inventory, error) < 0)
+        return -1;
+    if (change->slice->header->phase != PHASE_ADMITTED)
+        return error_set(error, EBUSY, "slice '%s' is still queued; stop it and ask again", name);
+    if (change->memory && (quotas_parse(&change->inventory, change->memory, &quotas, error) < 0 ||
+                           check_named_gpus(change, &quotas, error) < 0))
+        return error_wrap(error, "--memory");
+    FOR_EACH_GPU (gpu, change->slice->header)
+        if (work_out_limits(change, gpu, &quotas, compute, error) < 0)
+            return -1;
+
+    ledger_sweep(change->slice);
+    int result = admit_raise(change, error);
+    FOR_EACH_GPU (gpu, change->slice->header) {
+        if (result == 0)
+            apply(change, gpu);
+        gpu->memory_wanted = 0;
+        gpu->compute_wanted = 0;
+    }
+    return result;
+}
+
+int verb_set(char **arguments)
+{
+    static struct change change;
+    const struct option options[] = {{"--memory", OPTION_VALUE, &change.memory},
+                                     {"--compute", OPTION_VALUE, &change.compute},
+                                     {"--burst", OPTION_SWITCH, &change.burst},
+                                     {"--no-burst", OPTION_SWITCH, &change.no_burst},
+                                     {0}};
+    struct error error;
+    int status;
+    const char *name = options_read_around_name(arguments, options, usage, &status);
+    if (!name)
+        return status;
+    return change_slice(&change, name, &error) < 0 ? fail(&error) : 0;
+}

@@ -1,0 +1,181 @@
+#include "cli/survey.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/process.h"
+#include "cli/shortage.h"
+#include "cli/slice_json.h"
+#include "slice/admin_slice.h"
+#include "slice/holdings.h"
+
+struct survey {
+    struct registry registry;
+    struct inventory inventory; /* empty where the driver does not answer */
+    uint64_t pid_namespace;
+};
+
+static json_t *json_of_count(uint64_t count)
+{
+    return json_integer((json_int_t)MIN(count, (uint64_t)INT64_MAX));
+}
+
+static bool has_process(const struct survey *survey, const struct ledger *slice, pid_t pid)
+{
+    for (uint32_t i = 0; i < ledger_holders_used(slice); i++) {
+        const struct ledger_holder *holder = &slice->file->holders[i];
+        if ((holder->state & HOLDER_LIVE) && holder->pid == pid &&
+            holder->pid_namespace == survey->pid_namespace)
+            return true;
+    }
+    return false;
+}
+
+/* Older drivers give the host's pids. So a stranger counts only if some pid in the list is recognised. */
+static bool has_unpaced_process(const struct survey *survey, const struct card *card)
+{
+    unsigned paced = 0;
+    for (unsigned p = 0; p < card->process_count; p++) {
+        bool found = false;
+        for (size_t i = 0; !found && i < survey->registry.count; i++) {
+            struct ledger *slice = survey->registry.slices[i];
+            const struct ledger_gpu *gpu = ledger_gpu(slice, &card->memory.uuid);
+            found = gpu && gpu->compute_percent && has_process(survey, slice, card->processes[p]);
+        }
+        paced += found;
+    }
+    return paced > 0 && paced < card->process_count;
+}
+
+static void add_usage(const struct survey *survey, const struct ledger_gpu *gpu, json_t *object)
+{
+    const struct card *card = inventory_find(&survey->inventory, &gpu->uuid);
+    uint64_t now = clock_now();
+    bool paced = gpu->compute_percent != 0;
+    bool contested =
+        pace_state_beside_unmanaged(&gpu->pace, now) || (paced && card && has_unpaced_process(survey, card));
+    json_object_update_new(
+        object, json_pack("{so so so so so so}", "index", card ? json_integer(card->index) : json_null(),
+                          "used_bytes", json_of_count(ledger_used_bytes(gpu)), "peak_bytes",
+                          json_of_count(gpu->peak_bytes), "refusals", json_of_count(gpu->refusals),
+                          "compute_used_percent",
+                          paced ? json_real(pace_state_recent_percent(&gpu->pace, now)) : json_null(),
+                          "compute_guaranteed", paced ? json_boolean(!contested) : json_null()));
+}
+
+/* The library maps the ledger. Null where the process's map cannot be read from here. */
+static json_t *json_of_library(const struct survey *survey, const struct ledger *slice,
+                               const struct ledger_holder *holder)
+{
+    char ledger[LEDGER_PATH_SIZE + 8];
+    if (slice->header->enforcer == ENFORCER_LIBRARY && holder->kind == HOLDER_PROCESS)
+        return json_true();
+    snprintf(ledger, sizeof ledger, "%s/ledger", strrchr(slice->folder, '/'));
+    int mapped = holder->pid_namespace == survey->pid_namespace ? process_maps_file(holder->pid, ledger) : -1;
+    return mapped < 0 ? json_null() : json_boolean(mapped);
+}
+
+static json_t *json_of_process(const struct survey *survey, const struct ledger *slice,
+                               const struct ledger_holder *holder)
+{
+    char path[40];
+    char command[32] = "";
+    bool local = holder->pid_namespace == survey->pid_namespace;
+    snprintf(path, sizeof path, "/proc/%d/comm", holder->pid);
+    ssize_t length = local ? file_read(path, command, sizeof command) : -1;
+    if (length > 0)
+        command[length - 1] = 0;
+    return json_pack("{si sb so so si}", "pid", (int)holder->pid, "pid_is_local", local, "command",
+                     length > 0 ? json_of_text(command) : json_null(), "library",
+                     json_of_library(survey, slice, holder), "used_bytes", 0);
+}
+
+/* A process may have several holders. Memory in an exported descriptor is the slice's, and no process's. */
+static json_t *json_of_processes(const struct survey *survey, const struct ledger *slice)
+{
+    uint32_t count = ledger_holders_used(slice);
+    scoped_free uint64_t(*bytes)[LEDGER_MAX_GPUS] = calloc(count + 1, sizeof *bytes);
+    json_t *list = json_array();
+    json_t *by_pid = json_object();
+    if (bytes)
+        ledger_tally(slice, bytes);
+    for (uint32_t i = 0; bytes && i < count; i++) {
+        const struct ledger_holder *holder = &slice->file->holders[i];
+        if (!(holder->state & HOLDER_LIVE) || holder->kind == HOLDER_EXPORT)
+            continue;
+        char key[48];
+        snprintf(key, sizeof key, "%lu:%d", (unsigned long)holder->pid_namespace, (int)holder->pid);
+        if (!json_object_get(by_pid, key)) {
+            json_object_set_new(by_pid, key, json_of_process(survey, slice, holder));
+            json_array_append(list, json_object_get(by_pid, key));
+        }
+        json_t *used = json_object_get(json_object_get(by_pid, key), "used_bytes");
+        for (unsigned gpu = 0; gpu < LEDGER_MAX_GPUS; gpu++)
+            json_integer_set(used, json_integer_value(used) +
+                                       (json_int_t)MIN(bytes[i][gpu], (uint64_t)INT64_MAX >> 18));
+    }
+    json_decref(by_pid);
+    return list;
+}
+
+static json_t *json_of_parent(const struct ledger *slice)
+{
+    struct error unused;
+    scoped_ledger struct ledger *parent =
+        slice->header->parent[0] ? ledger_copy(slice->header->parent, false, &unused) : NULL;
+    return parent ? json_of_text(parent->header->name) : json_null();
+}
+
+static json_t *describe(const struct survey *survey, const struct ledger *slice)
+{
+    const struct ledger_header *header = slice->header;
+    json_t *object = json_of_slice(header);
+    size_t position = 0;
+    FOR_EACH_GPU (gpu, header)
+        add_usage(survey, gpu, json_array_get(json_object_get(object, "gpus"), position++));
+    json_object_update_new(
+        object,
+        json_pack("{so ss so so so}", "user",
+                  json_of_text(user_name_of(header->origin == ORIGIN_RUN ? slice->owner : 0).text), "state",
+                  header->phase == PHASE_ADMITTED ? "running" : "waiting", "parent", json_of_parent(slice),
+                  "command", json_of_text(header->command), "processes", json_of_processes(survey, slice)));
+    return object;
+}
+
+static void report_damage(const struct error *damage)
+{
+    log_line("skipping a slice: %s", damage->text);
+}
+
+/* It has no place in the state folder, and is seen only from inside. */
+static void add_administrators_slice(const struct survey *survey, json_t *slices)
+{
+    char folder[LEDGER_PATH_SIZE];
+    struct error damage;
+    int found = admin_slice_find(ADMIN_SLICE_FOLDER, folder, &damage);
+    scoped_ledger struct ledger *slice = found > 0 ? ledger_copy(folder, true, &damage) : NULL;
+    if (slice) {
+        ledger_sweep(slice);
+        json_array_append_new(slices, describe(survey, slice));
+    } else if (found) {
+        report_damage(&damage);
+    }
+}
+
+json_t *survey_slices(struct error *error)
+{
+    static struct survey survey;
+    struct state_folder state;
+    struct error no_driver;
+    if (state_folder_find(&state, false, error) < 0 ||
+        registry_read(&survey.registry, &state, REGISTRY_HOLDINGS, report_damage, error) < 0)
+        return NULL;
+    survey.pid_namespace = own_pid_namespace();
+    inventory_read(&survey.inventory, &no_driver);
+    json_t *slices = json_array();
+    add_administrators_slice(&survey, slices);
+    for (size_t i = 0; i < survey.registry.count; i++)
+        json_array_append_new(slices, describe(&survey, survey.registry.slices[i]));
+    registry_free(&survey.registry);
+    return json_pack("{so sb so}", "slices", slices, "shared_between_users", state.shared, "state_folder",
+                     json_of_text(state.path));
+}

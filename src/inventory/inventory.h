@@ -1,0 +1,36 @@
+/* The machine's NVIDIA GPUs, as NVML shows them to this process. */
+#pragma once
+#include "slice/admission.h"
+
+enum { MOST_CARDS = 64, MOST_CARD_PROCESSES = 256 };
+
+struct pci_address {
+    uint32_t domain, bus, device;
+};
+
+struct card {
+    unsigned index; /* as nvidia-smi numbers it */
+    struct card_memory memory;
+    bool memory_known, is_mig;
+    struct pci_address pci;
+    unsigned process_count;
+    pid_t processes[MOST_CARD_PROCESSES];
+};
+
+struct inventory {
+    unsigned count;
+    struct card cards[MOST_CARDS];
+};
+
+struct uuid_list {
+    unsigned count;
+    struct gpu_uuid uuids[MOST_CARDS];
+};
+
+/* Both ask in a child process, so that the driver's threads and descriptors never reach the job. */
+int inventory_read(struct inventory *inventory, struct error *error);
+
+/* The GPUs that CUDA would show in this environment, in its order. Creates no context. */
+int inventory_ask_cuda(struct uuid_list *visible, struct error *error);
+
+const struct card *inventory_find(const struct inventory *inventory, const struct gpu_uuid *uuid);
