@@ -1,0 +1,21 @@
+#!/bin/busybox sh
+# shellcheck shell=sh
+# The guest's first process: prepares the system, runs /test and powers off.
+/bin/busybox --install -s /bin
+export PATH=/bin:/build
+
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+mkdir /dev/shm
+for folder in /dev/shm /tmp; do
+    mount -t tmpfs tmpfs "$folder"
+done
+grep -qw fuse /proc/filesystems || insmod /fuse.ko*
+printf 'root:x:0:0::/:/bin/sh\nuser:x:1000:1000::/tmp:/bin/sh\n' >/etc/passwd
+printf 'root:x:0:\nuser:x:1000:\n' >/etc/group
+
+echo "guest: Linux $(uname -r)"
+/test
+echo "guest: exit status $?"
+poweroff -f
