@@ -23,6 +23,8 @@ target_link_libraries(gpuslice-sim PRIVATE PkgConfig::FUSE)
 set(raw_sources clients/raw_client.c clients/script.c rm/client.c)
 add_executable(raw-client-dynamic ${raw_sources})
 add_executable(raw-client ${raw_sources})
+target_link_libraries(raw-client-dynamic PRIVATE Threads::Threads)
+target_link_libraries(raw-client PRIVATE Threads::Threads)
 # A sanitizer's run time cannot be linked statically.
 target_compile_options(raw-client PRIVATE -fno-sanitize=all)
 target_link_options(raw-client PRIVATE -static -fno-sanitize=all)

@@ -171,7 +171,7 @@ class Job:
 
 
 class Case(unittest.TestCase):
-    enforcer = "auto"
+    enforcer = None
     user = ()
 
     def setUp(self):
@@ -212,7 +212,8 @@ class Case(unittest.TestCase):
         return self.command(*self.user, GPUSLICE, *words, **environment)
 
     def slicing(self, options):
-        return [GPUSLICE, "run", "--enforce", self.enforcer, *shlex.split(options), "--"]
+        choice = ["--enforce", self.enforcer] if self.enforcer else []
+        return [GPUSLICE, "run", *choice, *shlex.split(options), "--"]
 
     def run_sliced(self, options, *command, **environment):
         return self.command(*self.user, *self.slicing(options), *command, **environment)

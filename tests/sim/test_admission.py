@@ -67,7 +67,9 @@ class Waiting(Case):
         self.assertIn("holder", large.errors())
         holder.finish()
         large.started()
-        self.assertEqual(list(self.slices()), [large.name])
+        self.assertEqual(
+            [self.slices()[job.name]["state"] == "waiting" for job in (large, small)], [False, True]
+        )
         large.finish()
         self.assertEqual(small.started().finish(), 0)
 

@@ -51,7 +51,7 @@ class Options(Case):
             ("--gpus -1", "-1"),
             ("--gpus 0,0", "0"),
             ("--gpus GPU-ffff", "GPU-ffff"),
-            ("--name ../up", "name"),
+            ("--name ''", "name"),
             ("--join", "--name"),
             ("--enforce magic", "magic"),
             ("--memory 8G --enforce dmem", "dmem"),
@@ -59,6 +59,10 @@ class Options(Case):
         ]:
             with self.subTest(options):
                 self.assert_refused(self.run_sliced(options, "echo", "ran"), pattern)
+
+    def test_a_name_is_not_a_path(self):
+        result = self.run_sliced("--name ../up", "printenv", "GPUSLICE_SLICE")
+        self.assertEqual(os.path.dirname(os.path.normpath(result.stdout)), str(self.state))
 
     def test_no_command(self):
         self.assert_refused(self.gpuslice("run", "--memory", "8G"), "(?i)command")

@@ -1,6 +1,7 @@
 """Every route to GPU memory is charged, refused at the quota and refunded."""
 
 import signal
+import time
 
 from harness import (
     CLIENT,
@@ -118,6 +119,37 @@ class Quota:
         self.assert_room(other, ROOM - CONTEXT - 400)
         child.kill()
         self.assert_room(other, ROOM)
+
+    def test_exec_gives_everything_back(self):
+        client = self.job("--memory 2G").client()
+        for route in ("plain", "managed", "exported"):
+            client.do(f"alloc {route} 400")
+        client.do("exec")
+        self.assert_room(client, ROOM)
+
+    def test_cuda_starts_in_the_child_of_a_process_that_used_nvml(self):
+        client = self.job("--memory 2G").client()
+        client.do("nvml 0")
+        Process(self, client.do("daemonize").pid)
+        self.assertTrue(client.ends())
+        self.assert_room(client, ROOM)
+        self.assertEqual((client.do("view").total, client.do("nvml 0").total), (QUOTA, QUOTA))
+
+    def test_closing_inherited_descriptors_changes_nothing(self):
+        client = self.job("--memory 2G").client()
+        client.do("close-descriptors")
+        self.assert_room(client, ROOM)
+
+    def test_processes_killed_while_starting_leave_nothing_behind(self):
+        job = self.job("--memory 2G")
+        for moment in range(40):
+            victim = job.client()
+            victim.do("pid")
+            victim.send("rounds plain 64 1000")
+            time.sleep(moment / 10000)
+            victim.kill()
+        self.eventually(lambda: self.used(job.name) == 0, "nothing is charged")
+        self.assert_room(job.client(), ROOM)
 
     @unsanitized
     def test_deepbind(self):

@@ -3,7 +3,6 @@
 from harness import (
     CLIENT,
     CONTEXT,
-    ENFORCERS,
     GPUSLICE,
     OUT_OF_MEMORY,
     Case,
@@ -43,6 +42,10 @@ class Nesting:
                 result = self.run_sliced("--gpus 0 --memory 2G", *inner(options), CLIENT, "alloc plain 4096")
                 self.assertIn((result.returncode, result.stdout), [(125, ""), (1, f"{OUT_OF_MEMORY}\n")])
 
+    def test_nesting_too_deep_is_refused_clearly(self):
+        result = self.run_sliced("--gpus 0 --memory 2G", *inner("--memory 2G") * 40, "echo", "ran")
+        self.assert_refused(result, "nest|deep")
+
     def test_a_dead_inner_slice_gives_the_parent_its_memory_back(self):
         job = self.job("--gpus 0 --memory 4G")
         client = job.client(*inner("--memory 2G"))
@@ -50,8 +53,14 @@ class Nesting:
         Process(self, client.do("pid").pid).kill()
         self.assert_room(job.client(), 4096 - CONTEXT)
 
+    def test_a_supervised_inner_slice_is_charged_once(self):
+        job = self.job("--gpus 0 --memory 8G")
+        client = job.client(*inner("--memory 2G --enforce supervisor"))
+        self.assert_room(client, 2048 - CONTEXT)
+        self.assertEqual(self.used(job.name), CONTEXT)
 
-class NestingWithoutTheLibrary(Case):
+
+class NestingUnderOneSupervisor(Case):
     enforcer = "supervisor"
 
     def test_an_emptied_environment_stays_in_the_inner_slice(self):
@@ -60,14 +69,9 @@ class NestingWithoutTheLibrary(Case):
         )
         self.assert_room(client, 2048 - CONTEXT)
 
-    def test_any_enforcer_inside_any_other_charges_once(self):
-        for self.enforcer in ENFORCERS:
-            for enforcer in ENFORCERS:
-                with self.subTest(outer=self.enforcer, inner=enforcer):
-                    job = self.job("--gpus 0 --memory 8G")
-                    client = job.client(*inner(f"--memory 2G --enforce {enforcer}"))
-                    self.assert_room(client, 2048 - CONTEXT)
-                    self.assertEqual(self.used(job.name), CONTEXT)
+    def test_an_inner_slice_cannot_choose_a_weaker_enforcer(self):
+        result = self.run_sliced("--gpus 0 --memory 8G", *inner("--enforce library"), "echo", "ran")
+        self.assert_refused(result, "supervisor")
 
 
 @under_each_enforcer

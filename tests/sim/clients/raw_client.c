@@ -4,9 +4,13 @@
 #include "rm/client.h"
 
 #include <err.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
+
+enum { THREAD_COUNT = 8 };
 
 static struct rm_client rm;
 static struct rm_gpu *gpu = rm.gpus;
@@ -106,6 +110,38 @@ static int repeat(char **arguments)
     return status;
 }
 
+static void *repeat_in_thread(void *arguments)
+{
+    return (void *)(intptr_t)repeat(arguments);
+}
+
+static int repeat_in_threads(char **arguments)
+{
+    pthread_t threads[THREAD_COUNT];
+    int status = RM_OK;
+    for (int i = 0; i < THREAD_COUNT; i++)
+        if (pthread_create(&threads[i], NULL, repeat_in_thread, arguments) != 0)
+            errx(2, "cannot start a thread");
+    for (int i = 0; i < THREAD_COUNT; i++) {
+        void *result = NULL;
+        pthread_join(threads[i], &result);
+        status = status ?: (int)(intptr_t)result;
+    }
+    return status;
+}
+
+static int start_uvm(char **arguments)
+{
+    struct uvm_initialize initialize = {0};
+    struct machine machine = {0};
+    (void)arguments;
+    int fd = open("/dev/nvidia-uvm", O_RDWR | O_CLOEXEC);
+    if (ioctl(fd, UVM_INITIALIZE, &initialize) != 0 || ioctl(rm.fd, SIM_DESCRIBE, &machine) != 0)
+        return RM_OPERATING_SYSTEM;
+    report(" hmm=%d", !machine.hmm_disabled);
+    return (int)initialize.status;
+}
+
 static int duplicate(char **arguments)
 {
     uint32_t handle = 0;
@@ -141,15 +177,17 @@ static int view(char **arguments)
 }
 
 static const struct step steps[] = {
-    {"device", 1, select_gpu},      /* INDEX in PCI order */
-    {"alloc", 2, allocate},         /* FORM SIZE */
-    {"rounds", 3, repeat},          /* FORM SIZE COUNT: allocate and free */
-    {"free", 1, free_one},          /* ID */
-    {"heap-free", 1, free_to_heap}, /* ID */
-    {"dup", 1, duplicate},          /* ID */
-    {"drop", 1, drop},              /* device, client or descriptor, with all that it holds */
-    {"reopen", 0, reopen},          /* start again with a new descriptor and client */
-    {"view", 0, view},              /* by both forms of the query */
+    {"device", 1, select_gpu},         /* INDEX in PCI order */
+    {"alloc", 2, allocate},            /* FORM SIZE */
+    {"rounds", 3, repeat},             /* FORM SIZE COUNT: allocate and free */
+    {"threads", 3, repeat_in_threads}, /* the same in eight threads at once */
+    {"uvm", 0, start_uvm},             /* tells whether HMM is left on */
+    {"free", 1, free_one},             /* ID */
+    {"heap-free", 1, free_to_heap},    /* ID */
+    {"dup", 1, duplicate},             /* ID */
+    {"drop", 1, drop},                 /* device, client or descriptor, with all that it holds */
+    {"reopen", 0, reopen},             /* start again with a new descriptor and client */
+    {"view", 0, view},                 /* by both forms of the query */
     {NULL, 0, NULL},
 };
 

@@ -76,6 +76,21 @@ static int daemonize(char **arguments)
     return daemon(1, 1) == 0 ? tell_pid(arguments) : errno;
 }
 
+/* The script goes on, from standard input, in a fresh image of this program. */
+static int start_afresh(char **arguments)
+{
+    (void)arguments;
+    execl("/proc/self/exe", program_invocation_name, "pid", "-", NULL);
+    return errno;
+}
+
+/* As programs do that take every descriptor for their own. */
+static int close_descriptors(char **arguments)
+{
+    (void)arguments;
+    return close_range(3, ~0U, 0);
+}
+
 static int forbid_inspection(char **arguments)
 {
     (void)arguments;
@@ -105,6 +120,8 @@ static const struct step process_steps[] = {
     {"daemonize", 0, daemonize},
     {"undumpable", 0, forbid_inspection},
     {"storm", 1, storm},
+    {"exec", 0, start_afresh},
+    {"close-descriptors", 0, close_descriptors},
     {NULL, 0, NULL},
 };
 
