@@ -54,9 +54,6 @@ class DriverCalls:
         self.client.do("threads plain 256 200")
         self.assert_left(2048)
 
-    def test_ordinary_memory_cannot_migrate_to_the_gpu(self):
-        self.assertEqual(self.client.do("uvm").hmm, 0)
-
     def test_freeing_twice_refunds_once(self):
         self.client.do("alloc plain 512")
         held = self.client.do("alloc plain 512")

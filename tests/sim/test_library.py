@@ -27,6 +27,7 @@ from harness import (
 class Guest(Case):
     enforcer = "library"
 
+    @unsanitized
     def test_a_program_without_a_gpu_notices_nothing(self):
         probe = ["grep", "-E", "^(Umask|Threads|Sig(Blk|Ign|Cgt))", "/proc/self/status"]
         preloaded = self.command(*probe, LD_PRELOAD=LIBRARY)

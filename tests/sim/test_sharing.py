@@ -73,13 +73,12 @@ class Sharing:
         self.assert_room(self.importer, ROOM - SHARED)
         self.outlive_the_owner(self.receive_descriptor())
 
-    def test_memory_lent_to_another_slice_stays_charged_to_one_of_them(self):
-        borrower_slice = self.job("--memory 4G")
-        borrower = borrower_slice.client()
+    def test_memory_lent_to_another_slice_is_charged_to_the_lender(self):
+        borrower = self.job("--memory 4G").client()
         self.owner.do(f"alloc plain {SHARED}")
         borrower.do(f"ipc-open {self.owner.do('ipc-get 0').handle}")
-        self.owner.kill()
-        self.assertEqual(self.used(self.slice.name) + self.used(borrower_slice.name), self.used_on_card())
+        self.assert_room(self.owner, ROOM - CONTEXT - SHARED)
+        self.assert_room(borrower, ROOM)
 
     def test_repeated_sharing_leaves_nothing_behind(self):
         for share in [self.share_by_ipc, self.share_by_descriptor] * 50:

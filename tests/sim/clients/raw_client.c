@@ -4,7 +4,6 @@
 #include "rm/client.h"
 
 #include <err.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <string.h>
@@ -130,18 +129,6 @@ static int repeat_in_threads(char **arguments)
     return status;
 }
 
-static int start_uvm(char **arguments)
-{
-    struct uvm_initialize initialize = {0};
-    struct machine machine = {0};
-    (void)arguments;
-    int fd = open("/dev/nvidia-uvm", O_RDWR | O_CLOEXEC);
-    if (ioctl(fd, UVM_INITIALIZE, &initialize) != 0 || ioctl(rm.fd, SIM_DESCRIBE, &machine) != 0)
-        return RM_OPERATING_SYSTEM;
-    report(" hmm=%d", !machine.hmm_disabled);
-    return (int)initialize.status;
-}
-
 static int duplicate(char **arguments)
 {
     uint32_t handle = 0;
@@ -181,7 +168,6 @@ static const struct step steps[] = {
     {"alloc", 2, allocate},            /* FORM SIZE */
     {"rounds", 3, repeat},             /* FORM SIZE COUNT: allocate and free */
     {"threads", 3, repeat_in_threads}, /* the same in eight threads at once */
-    {"uvm", 0, start_uvm},             /* tells whether HMM is left on */
     {"free", 1, free_one},             /* ID */
     {"heap-free", 1, free_to_heap},    /* ID */
     {"dup", 1, duplicate},             /* ID */

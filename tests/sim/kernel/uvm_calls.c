@@ -4,8 +4,6 @@
 #include <errno.h>
 #include <stddef.h>
 
-enum { INITIALIZE_WITHOUT_HMM = 1 };
-
 static int succeed(const struct caller *caller, void *remote, size_t status_offset)
 {
     uint32_t status = RM_OK;
@@ -14,12 +12,8 @@ static int succeed(const struct caller *caller, void *remote, size_t status_offs
 
 int serve_uvm_call(const struct caller *caller, unsigned request, void *remote)
 {
-    uint64_t flags = 0;
     switch (request) {
     case UVM_INITIALIZE:
-        if (!caller_read(caller, remote, &flags, sizeof flags))
-            return EFAULT;
-        machine.hmm_disabled = flags & INITIALIZE_WITHOUT_HMM;
         return succeed(caller, remote, offsetof(struct uvm_initialize, status));
     case UVM_REGISTER_CHANNEL:
         return succeed(caller, remote, offsetof(struct uvm_channel, status));

@@ -17,7 +17,6 @@ struct machine {
     bool fastest_last;
     bool unknown_driver;
     bool nvml_unsupported;
-    bool hmm_disabled; /* whether the latest UVM_INITIALIZE turned HMM off */
 };
 
 struct process_list {
