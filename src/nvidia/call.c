@@ -69,6 +69,8 @@ static void disown(struct object *object, void *unused)
     (void)unused;
     if (object->kind == OBJECT_MEMORY)
         memset(&object->memory, 0, sizeof object->memory);
+    else if (object->kind == OBJECT_CLIENT && object->holder)
+        *object->holder = (struct holder){0};
 }
 
 void call_lock(struct call *call)

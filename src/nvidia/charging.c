@@ -17,21 +17,25 @@ const struct holder *process_holder(struct call *call)
     return NULL;
 }
 
+/* A client's memory goes when its descriptor closes, so its holder is tied to that descriptor. */
 const struct holder *client_holder(struct call *call, struct object *client)
 {
     struct meter *meter = call->meter;
-    if (meter->role != METER_SUPERVISOR)
-        return process_holder(call);
-    if (!client)
+    if (client && !client->holder)
+        client->holder = calloc(1, sizeof *client->holder);
+    if (!client || !client->holder)
         return NULL;
-    if (client->holder && account_is_seated(meter->account, client->holder))
+    if (account_is_seated(meter->account, client->holder))
         return client->holder;
 
-    struct holder_identity identity = {.kind = HOLDER_CLIENT, .pid = meter->pid};
+    bool supervising = meter->role == METER_SUPERVISOR;
+    struct holder_identity identity = {.kind = supervising ? HOLDER_CLIENT : HOLDER_PROCESS,
+                                       .pid = meter->pid};
     struct error why;
-    if (!client->holder)
-        client->holder = calloc(1, sizeof *client->holder);
-    if (!client->holder || call->caller->anchor(call->caller, call->caller->fd, true, &identity) < 0)
+    if (call->caller->anchor(call->caller, call->caller->fd, true, &identity) < 0)
+        identity.token = 0;
+    account_unseat(meter->account, client->holder);
+    if (supervising && !identity.token)
         error_errno(&why, "cannot lock the process's descriptor of " DRIVER_CONTROL_NODE);
     else if (account_seat(meter->account, &identity, client->holder, &why) == 0)
         return client->holder;

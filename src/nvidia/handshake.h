@@ -26,7 +26,7 @@ struct handshake {
 
 static inline int handshake(struct handshake *message)
 {
-    return (int)syscall(SYS_ioctl, -1, HANDSHAKE_REQUEST, message, 0);
+    return (int)TEMP_FAILURE_RETRY(syscall(SYS_ioctl, -1, HANDSHAKE_REQUEST, message, 0));
 }
 
 /* In ioctl's unused fourth argument, this lets a call past the filter. The library marks the calls that

@@ -12,7 +12,7 @@ struct object {
     enum object_kind kind;
     int gpu; /* among the meter's GPUs, or NO_GPU */
     union {
-        struct holder *holder; /* a supervised client's, once it has memory */
+        struct holder *holder; /* a client's, once it has memory */
         struct {
             uint32_t subdevice;
             bool is_mig;

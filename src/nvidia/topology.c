@@ -2,11 +2,13 @@
  * subdevice, so no ordinal, index or PID is involved. */
 #include "nvidia/call.h"
 
-void forget_object(struct object *object, void *meter)
+void forget_object(struct object *object, void *context)
 {
-    (void)meter;
-    if (object->kind == OBJECT_CLIENT)
+    struct meter *meter = context;
+    if (object->kind == OBJECT_CLIENT && object->holder) {
+        account_unseat(meter->account, object->holder);
         free(object->holder);
+    }
 }
 
 void release_object(struct object *object, void *context)

@@ -93,16 +93,17 @@ static void refuse_wsl(struct outcome *outcome)
     outcome->error = ENOTSUP;
 }
 
-static void judge_ioctl(int fd, unsigned long request, void *argument, struct outcome *outcome)
+/* Says whether the descriptor is the driver's. */
+static bool judge_ioctl(int fd, unsigned long request, void *argument, struct outcome *outcome)
 {
     bool is_rm = is_metered_rm_request(request);
     bool is_uvm = is_metered_uvm_request(request);
     if (!(is_rm ? is_rm_descriptor(fd) : is_uvm ? is_uvm_node(fd) : is_wsl_node(fd)))
-        return;
+        return false;
     enum guest_state state = guest_wake();
     struct caller caller = own_caller(fd);
     if (state == GUEST_IDLE)
-        return;
+        return true;
     if (state == GUEST_BROKEN) {
         outcome->verdict = VERDICT_DONE;
         outcome->error = EPERM;
@@ -114,6 +115,7 @@ static void judge_ioctl(int fd, unsigned long request, void *argument, struct ou
     } else {
         refuse_wsl(outcome);
     }
+    return true;
 }
 
 int ioctl_hook(const struct libc_calls *next, int fd, unsigned long request, void *argument)
@@ -126,11 +128,18 @@ int ioctl_hook(const struct libc_calls *next, int fd, unsigned long request, voi
     struct outcome outcome;
     outcome.verdict = VERDICT_CONTINUE;
     guest_busy = true;
-    judge_ioctl(fd, request, argument, &outcome);
+    bool is_driver_call = judge_ioctl(fd, request, argument, &outcome);
     guest_busy = false;
     errno = saved_errno;
     if (outcome.verdict == VERDICT_IGNORE && guest_state == GUEST_SUPERVISED)
         return ioctl_past_supervisor(fd, request, argument);
+    /* A signal can interrupt the wait for the supervisor, before the call has had any effect. */
+    if (is_driver_call && outcome.verdict == VERDICT_CONTINUE && guest_state == GUEST_SUPERVISED) {
+        int result;
+        while ((result = next->ioctl(fd, request, argument)) < 0 && errno == EINTR)
+            errno = saved_errno;
+        return result;
+    }
     if (outcome.verdict != VERDICT_DONE)
         return next->ioctl(fd, request, argument);
     if (outcome.error)

@@ -48,7 +48,11 @@ void *mmap_hook(const struct libc_calls *next, void *address, size_t length, int
     enum mapping kind = may_be_managed ? judge_mapping((uintptr_t)address, length, fd) : MAPPING_OTHER;
     if (kind == MAPPING_REFUSED)
         return MAP_FAILED;
-    void *mapped = next->mmap(address, length, protection, flags, fd, offset);
+    void *mapped;
+    /* A signal can interrupt the wait for a supervisor, and no caller expects that of mmap. */
+    do
+        mapped = next->mmap(address, length, protection, flags, fd, offset);
+    while (may_be_managed && mapped == MAP_FAILED && errno == EINTR);
     if (kind == MAPPING_MANAGED ? mapped == MAP_FAILED : mapped != MAP_FAILED && (flags & MAP_FIXED))
         note_unmapping(address, length);
     return mapped;

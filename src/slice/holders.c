@@ -114,7 +114,10 @@ static bool is_alive(const struct ledger *ledger, uint32_t index, struct probes 
     if (holder->kind == HOLDER_PROCESS) {
         if (probes->locks == NOT_OPENED)
             probes->locks = ledger_open_part(ledger->folder, "locks", O_RDONLY);
-        return lock_is_held(probes->locks, index, 1);
+        if (!lock_is_held(probes->locks, index, 1))
+            return false;
+        if (!holder->token)
+            return true;
     }
     if (probes->node == NOT_OPENED) {
         struct file_info info;

@@ -8,7 +8,7 @@
 struct holder_identity {
     enum holder_kind kind;
     pid_t pid;
-    /* Unless HOLDER_PROCESS: where the caller has locked the driver's descriptor. */
+    /* Where the caller has locked the driver's descriptor. HOLDER_PROCESS may do without. */
     uint64_t token;
     struct file_id node;
 };

@@ -71,7 +71,7 @@ struct ledger_header {
 
 /* What keeps memory alive. Each kind lives exactly as long as an open-file-description lock. */
 enum holder_kind {
-    HOLDER_PROCESS, /* locks its own byte of the slice's `locks` file */
+    HOLDER_PROCESS, /* locks its own byte of the slice's `locks` file, and `token` if that is not 0 */
     HOLDER_CLIENT,  /* a supervised process's driver descriptor, locked at `token` */
     HOLDER_EXPORT,  /* a descriptor that memory was exported to, locked at `token` */
 };

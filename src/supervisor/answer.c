@@ -100,11 +100,10 @@ static void refuse_unreachable(struct remote_caller *remote, struct outcome *out
     if (cause == EBADF || __atomic_exchange_n(&remote->tracee->meter.complained, true, __ATOMIC_RELAXED))
         return;
     outcome->has_message = true;
-    error_set(
-        &outcome->message, cause,
-        "the GPU is refused to process %d: the supervisor cannot reach into it (%s), as happens when it "
-        "is not dumpable; use --enforce library",
-        remote->tracee->meter.pid, strerror(cause));
+    error_set(&outcome->message, cause,
+              "the GPU is refused to process %d: the supervisor cannot read it (%s), as happens when it "
+              "is not dumpable; use --enforce library",
+              remote->tracee->meter.pid, strerror(cause));
 }
 
 static void judge(struct remote_caller *remote, const struct seccomp_data *call, struct outcome *outcome)

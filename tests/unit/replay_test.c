@@ -16,7 +16,7 @@
 
 #include <stdio.h>
 
-enum { MOST_PROCESSES = 2, MOST_BYTES = 4096, POINTER_OFFSET = 16, MOST_FDS = 128 };
+enum { MOST_PROCESSES = 2, MOST_BYTES = 4096, POINTER_OFFSET = 16, RECORDED_EXPORT_FD = 45 };
 #define QUOTA (64 * GIB)
 
 /* Where the slice rightly holds more than NVML's figures add up to. */
@@ -194,8 +194,8 @@ static void check_mark(struct process *process, char *line)
         expected += strcmp(label, unseen_by_nvml[i].label) == 0 ? unseen_by_nvml[i].bytes : 0;
 
     /* The recorder does not see close, which the scenario calls on its exported descriptor just here. */
-    for (int fd = 0; strcmp(label, "imported") == 0 && fd < MOST_FDS; fd++)
-        fake_close(replay.account.ledgers[0], fd);
+    if (strcmp(label, "imported") == 0)
+        fake_close(replay.account.ledgers[0], RECORDED_EXPORT_FD);
 
     struct gpu_uuid gpu = test_gpu(0);
     uint64_t charged = swept_usage(replay.slice.text, &gpu);
