@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 
 enum {
-    BATCHES = 21,
+    BATCHES = 60,
     BATCH_SIZE = 20000,
     REFUSALS = 21,
     STARTS = 256,
@@ -87,7 +87,7 @@ static double median(double *samples, size_t count)
  * ledger's free entries and misses the processor's caches. */
 static double cost_of_replacing(struct member *member, unsigned among)
 {
-    double batches[BATCHES];
+    uint64_t fastest = UINT64_MAX;
     uint64_t chance = 1;
     for (unsigned batch = 0; batch < BATCHES; batch++) {
         uint64_t start = clock_now();
@@ -97,9 +97,10 @@ static double cost_of_replacing(struct member *member, unsigned among)
             fake_free(&member->process, CLIENT, FIRST_HANDLE + index);
             allocate(member, index, 2 * MIB);
         }
-        batches[batch] = (double)(clock_now() - start) / BATCH_SIZE;
+        uint64_t elapsed = clock_now() - start;
+        fastest = MIN(fastest, elapsed);
     }
-    return median(batches, BATCHES);
+    return (double)fastest / BATCH_SIZE;
 }
 
 static struct costs measure(unsigned live)
@@ -234,11 +235,11 @@ int main(void)
     if (!mkdtemp(parent_folder))
         err(1, "cannot make %s", parent_folder);
     snprintf(folder, sizeof folder, "%s/slice", parent_folder);
-    printf("Medians on %ld cores. A refusal looks for dead processes first.\n",
+    printf("%ld cores. Starts and refusals are medians. A refusal looks for dead processes first.\n",
            sysconf(_SC_NPROCESSORS_ONLN));
 
     vary_starts();
-    printf("\nFreeing the newest allocation or a random one, and making it again:\n");
+    printf("\nFreeing the newest allocation or a random one, and making it again (fastest batch):\n");
     vary_processes();
     vary_objects();
     ledger_remove(folder);
