@@ -118,7 +118,7 @@ static void learn(struct backlog *backlog, const struct batch *batch, const stru
         struct kernel_guess *kernel = &backlog->kernels[batch->kernels[i]];
         uint64_t guess;
         if (harvest->newcomers == 0) {
-            uint64_t scaled = batch->microseconds[i] * took / harvest->measured_microseconds;
+            uint64_t scaled = batch->microseconds[i] * took / MAX(harvest->measured_microseconds, 1);
             guess = (kernel->microseconds + scaled + 1) / 2;
         } else if (!kernel->measured) {
             guess = (took - MIN(took, harvest->measured_microseconds)) / harvest->newcomers;
