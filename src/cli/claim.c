@@ -65,7 +65,9 @@ static int weigh(const struct plan *plan, const struct registry *registry, const
             best_wanted = wanted;
         }
     }
-    return best_fits || !*chosen ? 0 : describe_shortage(registry, *chosen, self, best_wanted, error);
+    if (!*chosen)
+        return error_set(error, ENODEV, "the slice has no GPU");
+    return best_fits ? 0 : describe_shortage(registry, *chosen, self, best_wanted, error);
 }
 
 static void keep_only(struct ledger_header *header, const struct card *chosen)
@@ -147,7 +149,7 @@ int claim_dry_run(struct plan *plan, const struct state_folder *state, struct er
     if (weigh(plan, &registry, NULL, &chosen, error) < 0 &&
         (error->code != ENOSPC || !(plan->options->oversubscribe || plan->options->wait)))
         return advise(error);
-    if (plan->choose_one)
+    if (plan->choose_one && chosen)
         keep_only(&plan->header, chosen);
     return 0;
 }
@@ -206,7 +208,7 @@ static enum step join(struct claim *claim, const struct ledger *namesake, struct
 static enum step admit(struct claim *claim, const struct card *chosen)
 {
     struct ledger_header *header = claim->tenancy->ledger->header;
-    if (claim->plan->choose_one) {
+    if (claim->plan->choose_one && chosen) {
         keep_only(header, chosen);
         log_line("using GPU %u (%s), which has the most room", chosen->index,
                  gpu_uuid_format(&chosen->memory.uuid).text);

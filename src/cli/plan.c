@@ -163,7 +163,7 @@ static int select_cards(struct plan *plan, const struct quotas *quotas, struct c
         return 0;
     if (read_local_rank(&rank, error) < 0)
         return -1;
-    const struct card *own = list->cards[rank % list->count];
+    const struct card *own = list->cards[rank % MAX(list->count, 1U)];
     plan->by_rank = true;
     plan->rank_gpu = own->memory.uuid;
     /* Ranks that share a slice need it to cover the GPUs of all. */
