@@ -163,7 +163,9 @@ static int select_cards(struct plan *plan, const struct quotas *quotas, struct c
         return 0;
     if (read_local_rank(&rank, error) < 0)
         return -1;
-    const struct card *own = list->cards[rank % MAX(list->count, 1U)];
+    if (list->count == 0)
+        return error_set(error, ENODEV, "there is no GPU for this rank");
+    const struct card *own = list->cards[rank % list->count];
     plan->by_rank = true;
     plan->rank_gpu = own->memory.uuid;
     /* Ranks that share a slice need it to cover the GPUs of all. */
@@ -200,7 +202,7 @@ static int plan_card(struct plan *plan, const struct card *card, const struct qu
 static int plan_cards(struct plan *plan, uint32_t compute, struct error *error)
 {
     struct quotas quotas = {0};
-    struct card_list list;
+    struct card_list list = {0};
     if (plan->options->memory && quotas_parse(&plan->inventory, plan->options->memory, &quotas, error) < 0)
         return error_wrap(error, "--memory");
     if (select_cards(plan, &quotas, &list, error) < 0)

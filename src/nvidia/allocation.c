@@ -105,7 +105,7 @@ static void alloc_gpu_memory(struct call *call, struct rm_alloc *alloc, size_t s
     if (their_rights)
         alloc->with_rights.rights = their_rights;
     if (call_write(call, their_parameters, &parameters, sizeof parameters))
-        call_write(call, call->address, alloc, size);
+        call_write_argument(call, alloc);
 }
 
 void on_alloc(struct call *call)
@@ -151,7 +151,7 @@ static void free_object(struct call *call, uint64_t name, void *argument, const 
         objects_remove(&meter->objects, object, release_object, meter);
     call_unlock(call);
     if (call->outcome->verdict == VERDICT_DONE && !call->outcome->error)
-        call_write(call, call->address, argument, _IOC_SIZE(call->request));
+        call_write_argument(call, argument);
 }
 
 void on_free(struct call *call)
@@ -198,6 +198,6 @@ void on_heap_control(struct call *call)
         call->outcome->verdict = VERDICT_IGNORE;
     } else if (call->meter->role != METER_VIEW_ONLY) {
         allocate(call, &allocation);
-        call_write(call, call->address, &heap, sizeof heap);
+        call_write_argument(call, &heap);
     }
 }

@@ -51,10 +51,22 @@ bool call_write(struct call *call, uint64_t address, const void *from, size_t si
 
 bool call_read_argument(struct call *call, void *into, size_t size)
 {
-    if (_IOC_SIZE(call->request) == size)
-        return call_read(call, call->address, into, size);
-    call_refuse_unreadable(call, "call");
-    return false;
+    if (_IOC_SIZE(call->request) != size) {
+        call_refuse_unreadable(call, "call");
+        return false;
+    }
+    if (!call_read(call, call->address, call->as_read, size))
+        return false;
+    memcpy(into, call->as_read, size);
+    return true;
+}
+
+/* Success usually changes nothing in the argument, and a write into another process is costly. */
+void call_write_argument(struct call *call, const void *argument)
+{
+    size_t size = _IOC_SIZE(call->request);
+    if (memcmp(argument, call->as_read, size) != 0)
+        call_write(call, call->address, argument, size);
 }
 
 bool call_drive(struct call *call, void *argument)

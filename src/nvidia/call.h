@@ -9,6 +9,7 @@ struct call {
     struct outcome *outcome;
     unsigned long request;
     uint64_t address; /* of the argument, in the caller's memory */
+    uint8_t as_read[sizeof(struct rm_heap)];
 };
 
 /* Until a part says otherwise, the call continues. */
@@ -18,7 +19,7 @@ static inline struct call call_begin(struct meter *meter, struct caller *caller,
     outcome->verdict = VERDICT_CONTINUE;
     outcome->error = 0;
     outcome->has_message = false;
-    return (struct call){meter, caller, outcome, request, address};
+    return (struct call){meter, caller, outcome, request, address, {0}};
 }
 
 /* call.c. Each of the first four settles the outcome when it returns false. */
@@ -26,6 +27,7 @@ bool call_read(struct call *call, uint64_t address, void *into, size_t size);
 bool call_write(struct call *call, uint64_t address, const void *from, size_t size);
 bool call_read_argument(struct call *call, void *into, size_t size);
 bool call_drive(struct call *call, void *argument);
+void call_write_argument(struct call *call, const void *argument);
 void call_finish(struct call *call, int error);
 void call_refuse_unreadable(struct call *call, const char *what);
 void call_complain(struct call *call, const struct error *why);

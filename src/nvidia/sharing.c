@@ -66,7 +66,7 @@ static enum answer drive_and_reply(struct call *call, void *argument, const uint
 {
     if (!call_drive(call, argument))
         return ANSWER_NO;
-    call_write(call, call->address, argument, _IOC_SIZE(call->request));
+    call_write_argument(call, argument);
     return *status == RM_OK ? ANSWER_YES : ANSWER_NO;
 }
 

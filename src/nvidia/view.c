@@ -84,5 +84,5 @@ void on_memory_info(struct call *call, struct rm_control *control)
     if (control->status == RM_OK)
         lower_facts(call, control, &info);
     if (call_write(call, their_facts, info.facts, count * sizeof *info.facts))
-        call_write(call, call->address, control, sizeof *control);
+        call_write_argument(call, control);
 }
