@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 
 enum { MAX_SECTION_KINDS = 32 };
@@ -107,7 +108,7 @@ static const struct conf_entry *find_earlier(const struct reader *reader)
     const struct conf_entry *entry = &reader->entry;
     for (size_t i = 0; i < reader->earlier_count; i++) {
         const struct conf_entry *other = &reader->earlier[i];
-        if (strcmp(other->argument, entry->argument) == 0 && strcmp(other->key, entry->key) == 0 &&
+        if (strcasecmp(other->argument, entry->argument) == 0 && strcmp(other->key, entry->key) == 0 &&
             strcmp(other->section, entry->section) == 0)
             return other;
     }

@@ -72,8 +72,8 @@ static int weigh(const struct plan *plan, const struct registry *registry, const
 
 static void keep_only(struct ledger_header *header, const struct card *chosen)
 {
-    FOR_EACH_GPU (gpu, header)
-        gpu->in_slice = gpu_uuid_equal(&gpu->uuid, &chosen->memory.uuid);
+    for (struct ledger_gpu *gpu = header->gpus; gpu < header->gpus + LEDGER_MAX_GPUS; gpu++)
+        gpu->in_slice = gpu->key && gpu_uuid_equal(&gpu->uuid, &chosen->memory.uuid);
 }
 
 static bool has_same_limits(const struct plan *plan, const struct ledger_header *theirs)
@@ -104,6 +104,8 @@ static int check_joinable(const struct plan *plan, const struct ledger_header *t
                          "you already have a slice named '%s'; choose another name, or share it "
                          "with --join",
                          name);
+    if (theirs->stop_requested)
+        return error_set(error, EBUSY, "slice '%s' is being stopped; try again when it has ended", name);
     if (strcmp(theirs->parent, plan->header.parent) != 0)
         return error_set(error, EPERM,
                          "slice '%s' is not nested where this command is; join it from where it "
@@ -217,6 +219,15 @@ static enum step admit(struct claim *claim, const struct card *chosen)
     return STEP_ADMITTED;
 }
 
+/* It arrives anew, since rivals on that GPU have not been counting it. */
+static enum step change_queue(struct ledger_header *header, const struct card *chosen)
+{
+    header->ticket = 0;
+    keep_only(header, chosen);
+    header->ticket = clock_now();
+    return STEP_AGAIN;
+}
+
 static enum step take_step(struct claim *claim, struct error *error)
 {
     struct plan *plan = claim->plan;
@@ -246,11 +257,16 @@ static enum step take_step(struct claim *claim, struct error *error)
         clock_sleep(RIVAL_POLL);
         return STEP_AGAIN;
     }
+    if (fits && chosen && !ledger_gpu(self, &chosen->memory.uuid))
+        return change_queue(self->header, chosen);
     if (fits || plan->options->oversubscribe)
         return admit(claim, chosen);
 
     /* The card was measured before the ledgers were read, and a neighbour may have freed memory between. */
     if (claim->inventory_is_fresh) {
+        /* A slice that needs any one GPU queues for one only, and leaves the others to newcomers. */
+        if (plan->choose_one && chosen && self->header->phase == PHASE_CLAIMING)
+            keep_only(self->header, chosen);
         if (plan->patience)
             self->header->phase = PHASE_WAITING;
         if (queue(claim, error) == STEP_FAILED)

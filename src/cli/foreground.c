@@ -138,7 +138,10 @@ int run_in_foreground(struct job *job)
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, &job->signal_mask);
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &job->child_action);
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    if (adopt_orphans(job, &error) < 0) {
+        tenancy_end(&job->tenancy);
+        return fail(&error);
+    }
     foreground.witness = witness_start();
     foreground.signals = signalfd(-1, &all, SFD_NONBLOCK | SFD_CLOEXEC);
     if (foreground.signals < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0 ||

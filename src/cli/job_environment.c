@@ -52,14 +52,14 @@ static int export_preload(const struct ledger *slice, const char *library, struc
     return 0;
 }
 
-int export_slice(const struct plan *plan, const struct ledger *slice, const char *library,
-                 struct error *error)
+int export_slice(const struct plan *plan, struct ledger *slice, const char *library, struct error *error)
 {
     char visible[LEDGER_MAX_GPUS * sizeof(struct gpu_uuid_text)] = "";
     struct utsname host;
-    FOR_EACH_GPU (gpu, slice->header) {
+    /* In this command's order, which a slice that it joins need not share. */
+    FOR_EACH_GPU (gpu, &plan->header) {
         size_t length = strlen(visible);
-        if (!plan->by_rank || gpu_uuid_equal(&gpu->uuid, &plan->rank_gpu))
+        if (ledger_gpu(slice, &gpu->uuid) && (!plan->by_rank || gpu_uuid_equal(&gpu->uuid, &plan->rank_gpu)))
             snprintf(visible + length, sizeof visible - length, "%s%s", length ? "," : "",
                      gpu_uuid_format(&gpu->uuid).text);
     }

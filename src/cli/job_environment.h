@@ -7,5 +7,4 @@
 /* Looks beside this program, then where `make install` puts it. */
 int find_library(char path[PATH_MAX], struct error *error);
 
-int export_slice(const struct plan *plan, const struct ledger *slice, const char *library,
-                 struct error *error);
+int export_slice(const struct plan *plan, struct ledger *slice, const char *library, struct error *error);

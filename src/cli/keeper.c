@@ -91,17 +91,23 @@ static void withdraw(const struct tenancy *tenancy, int to_command)
         send_message("the slice's keeper cannot leave the working folder");
 }
 
+int adopt_orphans(const struct job *job, struct error *error)
+{
+    struct handshake nesting = {.question = ASK_TO_NEST};
+    memcpy(nesting.folder, job->tenancy.ledger->folder, sizeof nesting.folder);
+    if (job->under_supervisor && handshake(&nesting) < 0)
+        return error_errno(error, "the enclosing slice's supervisor cannot take on %s", nesting.folder);
+    return prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ? error_errno(error, "cannot become a subreaper") : 0;
+}
+
 static pid_t start_command(struct job *job, bool supervises, struct error *error)
 {
     const char *folder = job->tenancy.ledger->folder;
-    struct handshake nesting = {.question = ASK_TO_NEST};
-    memcpy(nesting.folder, folder, sizeof nesting.folder);
-    if (job->under_supervisor && handshake(&nesting) < 0)
-        return error_errno(error, "the enclosing slice's supervisor cannot take on %s", folder);
+    if (adopt_orphans(job, error) < 0)
+        return -1;
 
     int pair[2];
-    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ||
-        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return error_errno(error, "cannot start the slice's keeper");
     pid_t command = fork();
     if (command < 0)

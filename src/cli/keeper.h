@@ -24,6 +24,10 @@ struct news {
     char text[sizeof(struct error)];
 };
 
+/* Keeps all descendants of this process below it, and so in the slice. `run` does this too, in case the
+ * keeper is killed. */
+int adopt_orphans(const struct job *job, struct error *error);
+
 /* Runs in a child of `run`. When `to_run` closes, the command is killed. */
 _Noreturn void keep_job(struct job *job, int to_run);
 

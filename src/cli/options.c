@@ -34,8 +34,8 @@ static int read_option(char **words, const struct option *options)
     bool takes_next = option->kind == OPTION_VALUE && !attached;
     const char *fault = *option->value                              ? "is given twice; give it once"
                         : attached && option->kind == OPTION_SWITCH ? "takes no value"
-                        : takes_next && (!words[1] || !strcmp(words[1], "--")) ? "needs a value"
-                                                                               : NULL;
+                        : takes_next && (!words[1] || !strncmp(words[1], "--", 2)) ? "needs a value"
+                                                                                   : NULL;
     if (fault) {
         log_line("%s %s", option->name, fault);
         return 0;

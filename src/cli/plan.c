@@ -42,13 +42,13 @@ int check_under_ceiling(struct ceiling ceiling, const struct card *card, uint64_
     if (memory != LEDGER_NO_LIMIT && memory > ceiling.memory)
         return error_set(error, EPERM,
                          "the enclosing slice has a quota of %s on GPU %u, and can only be narrowed; "
-                         "ask for less than %s",
-                         size_format(ceiling.memory).text, card->index, size_format(memory).text);
+                         "ask for at most that",
+                         size_format(ceiling.memory).text, card->index);
     if (ceiling.compute && compute > ceiling.compute)
         return error_set(error, EPERM,
                          "the enclosing slice has a share of %u%% on GPU %u, and can only be narrowed; "
-                         "ask for less than %u%%",
-                         ceiling.compute, card->index, compute);
+                         "ask for at most that",
+                         ceiling.compute, card->index);
     return 0;
 }
 

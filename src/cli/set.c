@@ -26,14 +26,6 @@ static struct promise *limits_for(struct change *change, const struct ledger_gpu
     return &change->limits[gpu - change->slice->header->gpus];
 }
 
-static bool caller_is_inside(const struct change *change)
-{
-    for (unsigned level = 0; level < change->own.depth; level++)
-        if (strcmp(change->own.ledgers[level]->folder, change->slice->folder) == 0)
-            return true;
-    return false;
-}
-
 static bool is_named(const struct quotas *quotas, const struct card *card)
 {
     for (unsigned i = 0; i < quotas->named.count; i++)
@@ -52,7 +44,11 @@ static int work_out_limits(struct change *change, struct ledger_gpu *gpu, const 
     if (!card)
         return error_set(error, ENODEV, "%s is not visible here", gpu_uuid_format(&gpu->uuid).text);
     bool resized = change->memory && is_named(quotas, card);
-    bool inside = caller_is_inside(change);
+    bool inside = account_includes(&change->own, change->slice->folder);
+    if (resized && !inside && ceiling_of(&change->own, &gpu->uuid).memory < ceiling.memory)
+        return error_set(error, EPERM,
+                         "GPU %u's real size cannot be seen from this slice; run this outside it",
+                         card->index);
     /* From inside, the card looks no larger than the quota, and that is not the reason to give. */
     int sized = resized ? quota_on_card(quotas, card, ceiling.memory, &limits->memory, error) : 0;
     if (inside && (limits->memory > gpu->memory_limit || (change->burst && !gpu->burst) ||

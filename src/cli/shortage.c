@@ -39,8 +39,7 @@ int describe_shortage(const struct registry *registry, const struct card *card, 
     unsigned count = 0;
     for (size_t i = 0; i < registry->count; i++) {
         struct ledger *other = registry->slices[i];
-        const struct ledger_gpu *gpu = ledger_gpu(other, &card->memory.uuid);
-        struct promise theirs = gpu ? promise_of(gpu) : (struct promise){0, 0};
+        struct promise theirs = promise_among(registry, other, &card->memory.uuid);
         if (!(of_memory ? theirs.memory : theirs.compute) || !slice_has_precedence(other, self) ||
             ++count > MOST_NAMED)
             continue;

@@ -20,14 +20,14 @@ static const char usage[] =
  * checked against its memory map, as its pid may have been reused. */
 static void signal_strays(const struct ledger *slice, int signal)
 {
-    char locks[LEDGER_PATH_SIZE + 8];
+    char ledger[LEDGER_PATH_SIZE + 8];
     uint64_t here = own_pid_namespace();
-    snprintf(locks, sizeof locks, "%s/locks", strrchr(slice->folder, '/'));
+    snprintf(ledger, sizeof ledger, "%s/ledger", strrchr(slice->folder, '/'));
     for (uint32_t i = 0; i < ledger_holders_used(slice); i++) {
         const struct ledger_holder *holder = &slice->file->holders[i];
         pid_t pid = holder->pid;
         if ((holder->state & HOLDER_LIVE) && holder->pid_namespace == here && pid > 0 &&
-            process_maps_file(pid, locks) == 1)
+            process_maps_file(pid, ledger) == 1)
             kill(pid, signal);
     }
 }

@@ -146,6 +146,9 @@ int quota_on_card(const struct quotas *quotas, const struct card *card, uint64_t
             card->index);
     uint64_t capacity = card->memory.capacity;
     *bytes = size_of_card(*size, MIN(capacity, ceiling));
+    if (*bytes == 0)
+        return error_set(error, ERANGE, "that fraction of GPU %u is less than 1 MiB; ask for more",
+                         card->index);
     if (*bytes > capacity && *bytes <= ceiling)
         return error_set(error, ERANGE,
                          "a quota of %s is more than the %s that GPU %u can allocate; ask for "

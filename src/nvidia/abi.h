@@ -1,5 +1,5 @@
 /* The part of NVIDIA's kernel interface that a quota needs. The layouts are those of
- * open-gpu-kernel-modules 525 to 595. NVIDIA does not promise them, so every size is checked. */
+ * open-gpu-kernel-modules 535 to 595. NVIDIA does not promise them, so every size is checked. */
 #pragma once
 #include <stdint.h>
 #include <sys/ioctl.h>
@@ -66,6 +66,8 @@ struct rm_memory_parameters {
     uint64_t size;
     uint8_t rest[56];
 };
+/* Later drivers add one field, which is input only. */
+enum { MEMORY_PARAMETERS_SIZE_IN_535 = 120 };
 
 enum {
     MEMORY_FLAG_ADDRESSES_ONLY = 0x80000,

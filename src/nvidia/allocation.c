@@ -85,13 +85,14 @@ static void alloc_gpu_memory(struct call *call, struct rm_alloc *alloc, size_t s
     uint32_t stated_size = plain ? alloc->plain.parameters_size : alloc->with_rights.parameters_size;
     uint64_t their_parameters = alloc->parameters;
     uint64_t their_rights = plain ? 0 : alloc->with_rights.rights;
-    struct rm_memory_parameters parameters;
+    struct rm_memory_parameters parameters = {0};
+    size_t parameters_size = stated_size == MEMORY_PARAMETERS_SIZE_IN_535 ? stated_size : sizeof parameters;
     uint32_t rights;
-    if ((stated_size && stated_size != sizeof parameters) || (!plain && alloc->with_rights.flags)) {
+    if ((stated_size && stated_size != parameters_size) || (!plain && alloc->with_rights.flags)) {
         call_refuse_unreadable(call, "memory allocation");
         return;
     }
-    if (!call_read(call, their_parameters, &parameters, sizeof parameters) ||
+    if (!call_read(call, their_parameters, &parameters, parameters_size) ||
         (their_rights && !call_read(call, their_rights, &rights, sizeof rights)))
         return;
 
@@ -104,7 +105,7 @@ static void alloc_gpu_memory(struct call *call, struct rm_alloc *alloc, size_t s
     alloc->parameters = their_parameters;
     if (their_rights)
         alloc->with_rights.rights = their_rights;
-    if (call_write(call, their_parameters, &parameters, sizeof parameters))
+    if (call_write(call, their_parameters, &parameters, MEMORY_PARAMETERS_SIZE_IN_535))
         call_write_argument(call, alloc);
 }
 

@@ -10,13 +10,14 @@
 #include <unistd.h>
 
 enum handshake_question {
-    ASK_WHICH_SLICE,  /* the supervisor fills in `folder` */
+    ASK_WHICH_SLICE,  /* the supervisor fills in `folder` and `is_paced` */
     ASK_TO_NEST,      /* the caller's descendants now belong to the slice in `folder` */
     TELL_OF_UNMAPPING /* managed memory at `start` has been freed */
 };
 
 struct handshake {
     uint32_t question;
+    uint32_t is_paced;
     uint64_t start, length;
     char folder[LEDGER_PATH_SIZE];
 };

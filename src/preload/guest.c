@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "nvidia/handshake.h"
+#include "slice/admin_slice.h"
 
 #include <stdio.h>
 
@@ -54,19 +55,20 @@ static enum guest_state refuse_gpu(const char *why)
     return GUEST_BROKEN;
 }
 
-/* A process that has changed user may not write the ledger, but its supervisor still charges it. */
-static bool supervisor_suffices(const char *folder)
+/* A process that has changed user or root may not reach the ledger. Its supervisor still holds the quota. */
+static int open_supervised(const struct handshake *answer, struct error *error)
 {
-    struct error unused;
-    char next[LEDGER_PATH_SIZE];
-    snprintf(next, sizeof next, "%s", folder);
-    for (int level = 0; next[0] && level < ACCOUNT_MAX_DEPTH; level++) {
-        scoped_ledger struct ledger *ledger = ledger_copy(next, false, &unused);
-        if (!ledger || ledger->header->paced)
-            return false;
-        memcpy(next, ledger->header->parent, sizeof next);
-    }
-    return true;
+    char admin[LEDGER_PATH_SIZE];
+    int has_admin = admin_slice_find(ADMIN_SLICE_FOLDER, admin, error);
+    if (has_admin < 0)
+        return -1;
+    if (account_open(&account, answer->folder, error) < 0)
+        return answer->is_paced || has_admin ? -1 : 0;
+    if (has_admin && !account_includes(&account, admin))
+        return error_set(error, EPERM,
+                         "its supervisor started without the limits in " ADMIN_SLICE_FOLDER
+                         "; start the job again, or with --enforce library");
+    return 0;
 }
 
 static enum guest_state attach(void)
@@ -80,9 +82,9 @@ static enum guest_state attach(void)
         return refuse_gpu(
             "the supervisor may not read its memory (it is not dumpable); use --enforce library");
 
-    const char *folder = supervised ? question.folder : inherited_folder[0] ? inherited_folder : NULL;
-    if (account_open_own(&account, folder, &error) < 0)
-        return supervised && supervisor_suffices(folder) ? GUEST_IDLE : refuse_gpu(error.text);
+    if ((supervised ? open_supervised(&question, &error)
+                    : account_open_own(&account, inherited_folder[0] ? inherited_folder : NULL, &error)) < 0)
+        return refuse_gpu(error.text);
     if (account.depth == 0)
         return GUEST_IDLE;
 

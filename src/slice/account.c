@@ -12,6 +12,14 @@ void account_close(struct account *account)
         ledger_close(account->ledgers[--account->depth]);
 }
 
+bool account_includes(const struct account *account, const char *folder)
+{
+    for (unsigned level = 0; level < account->depth; level++)
+        if (strcmp(account->ledgers[level]->folder, folder) == 0)
+            return true;
+    return false;
+}
+
 static int append_chain(struct account *account, const char *folder, struct error *error)
 {
     while (*folder) {
@@ -58,11 +66,8 @@ int account_open_own(struct account *account, const char *folder, struct error *
     if (account_open(account, folder ? folder : "", error) < 0)
         return error->code == ENOENT ? explain_missing_slice(folder, error) : -1;
     int result = admin_slice_find(ADMIN_SLICE_FOLDER, admin, error);
-    for (unsigned level = 0; result > 0 && level < account->depth; level++)
-        if (strcmp(account->ledgers[level]->folder, admin) == 0)
-            return 0;
     if (result > 0)
-        result = append_chain(account, admin, error);
+        result = account_includes(account, admin) ? 0 : append_chain(account, admin, error);
     if (result < 0)
         account_close(account);
     return result;

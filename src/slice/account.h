@@ -37,6 +37,7 @@ int account_open(struct account *account, const char *folder, struct error *erro
 /* Opens the slices that this process is in: `folder` if not NULL, else the one its environment names,
  * and in either case the administrator's. */
 int account_open_own(struct account *account, const char *folder, struct error *error);
+bool account_includes(const struct account *account, const char *folder);
 void account_close(struct account *account);
 
 int account_seat(struct account *account, const struct holder_identity *identity, struct holder *holder,

@@ -1,5 +1,7 @@
 #include "slice/admission.h"
 
+#include "slice/account.h"
+
 /* The card loses a little more than is charged, in page tables and channel state. Counting that as
  * unmanaged would keep four quarters from fitting. */
 #define UNCHARGED_PER_SLICE (UINT64_C(32) << 20)
@@ -28,6 +30,30 @@ struct promise promise_of(const struct ledger_gpu *gpu)
     return promise;
 }
 
+static struct ledger *parent_of(const struct registry *registry, const struct ledger *slice)
+{
+    for (size_t i = 0; slice->header->parent[0] && i < registry->count; i++)
+        if (strcmp(registry->slices[i]->folder, slice->header->parent) == 0 &&
+            registry->slices[i]->owner == slice->owner)
+            return registry->slices[i];
+    return NULL;
+}
+
+struct promise promise_among(const struct registry *registry, struct ledger *slice,
+                             const struct gpu_uuid *uuid)
+{
+    const struct ledger_gpu *gpu = ledger_gpu(slice, uuid);
+    struct promise promise = gpu ? promise_of(gpu) : (struct promise){0, 0};
+    for (int level = 0; level < ACCOUNT_MAX_DEPTH && (slice = parent_of(registry, slice)); level++) {
+        gpu = ledger_gpu(slice, uuid);
+        if (gpu && promise_of(gpu).memory)
+            promise.memory = 0;
+        if (gpu && promise_of(gpu).compute)
+            promise.compute = 0;
+    }
+    return promise;
+}
+
 bool slice_has_precedence(const struct ledger *other, const struct ledger *self)
 {
     if (!self)
@@ -47,7 +73,7 @@ struct room room_on_card(const struct registry *registry, const struct card_memo
         const struct ledger_gpu *gpu = ledger_gpu(registry->slices[i], &card->uuid);
         if (!gpu)
             continue;
-        struct promise promise = promise_of(gpu);
+        struct promise promise = promise_among(registry, registry->slices[i], &card->uuid);
         uint64_t used = ledger_used_bytes(gpu);
         if (promise.memory && used)
             explained += used + used / UNCHARGED_FRACTION + UNCHARGED_PER_SLICE;

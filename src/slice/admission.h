@@ -23,6 +23,10 @@ struct room {
 /* What a slice takes out of the card. */
 struct promise promise_of(const struct ledger_gpu *gpu);
 
+/* The same, less what an enclosing slice has come to cover since this one began. */
+struct promise promise_among(const struct registry *registry, struct ledger *slice,
+                             const struct gpu_uuid *uuid);
+
 /* Whether `other` has to be served before `self`. A slice that is raising its limits, or is not published
  * (NULL), comes after all. */
 bool slice_has_precedence(const struct ledger *other, const struct ledger *self);

@@ -101,6 +101,13 @@ void seat_leave(struct seat *seat)
     *seat = (struct seat){0};
 }
 
+bool holder_can_be_probed(const struct ledger_holder *holder)
+{
+    struct file_info node;
+    return file_info_at(DRIVER_CONTROL_NODE, &node) == 0 && node.id.device == holder->node_device &&
+           node.id.inode == holder->node_inode;
+}
+
 /* Opened on first need, and by path: a descriptor kept open could be closed and reused by the host. */
 struct probes {
     int locks, node;

@@ -31,4 +31,7 @@ struct ledger_holder *holder_of_tag(const struct ledger *ledger, uint32_t tag);
 /* Marks the dead, and says whether there were any. `trusted` is a process known to live, or 0. */
 bool holders_bury_dead(struct ledger *ledger, pid_t trusted);
 
+/* Whether the node that carries its lock is the one seen from here. */
+bool holder_can_be_probed(const struct ledger_holder *holder);
+
 uint64_t own_pid_namespace(void);

@@ -1,6 +1,6 @@
 #include "slice/tenancy.h"
 
-#include "base/file.h"
+#include "slice/holders.h"
 #include "slice/locks.h"
 
 #include <sys/file.h>
@@ -20,12 +20,15 @@ void tenancy_close(struct tenancy *tenancy)
 int tenancy_begin(struct tenancy *tenancy, const char *folder, struct error *error)
 {
     uint64_t byte = FIRST_KEEPER_BYTE + (random_u64() >> 4);
-    *tenancy = (struct tenancy){NULL, ledger_open_part(folder, "locks", O_RDWR),
-                                ledger_open_part(folder, "ledger", O_RDWR),
-                                open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
-    /* systemd-tmpfiles leaves a locked folder alone, however old. */
-    flock(tenancy->folder_lock, LOCK_SH | LOCK_NB);
-    if (tenancy->private_lock < 0 || tenancy->public_lock < 0)
+    *tenancy = (struct tenancy){NULL, -1, -1, open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+    if (tenancy->folder_lock >= 0) {
+        /* systemd-tmpfiles leaves a locked folder alone, however old. */
+        flock(tenancy->folder_lock, LOCK_SH | LOCK_NB);
+        tenancy->private_lock = ledger_open_part(folder, "locks", O_RDWR);
+    }
+    if (tenancy->private_lock >= 0)
+        tenancy->public_lock = ledger_open_part(folder, "ledger", O_RDWR);
+    if (tenancy->public_lock < 0)
         error_errno(error, "cannot open the slice in %s", folder);
     else if (lock_take(tenancy->private_lock, byte, 1) < 0)
         error_set(error, errno == EAGAIN ? ENOENT : errno, "cannot lock %s/locks: %s", folder,
@@ -68,12 +71,28 @@ bool slice_is_kept(const struct ledger *ledger)
     return fd >= 0 && lock_is_held(fd, FIRST_KEEPER_BYTE, 0);
 }
 
+static bool has_supervised_process(const char *folder)
+{
+    struct error unused;
+    scoped_ledger struct ledger *copy = ledger_copy(folder, true, &unused);
+    if (!copy)
+        return false;
+    holders_bury_dead(copy, 0);
+    for (uint32_t i = 0; i < ledger_holders_used(copy); i++)
+        if ((copy->file->holders[i].state & HOLDER_LIVE) && copy->file->holders[i].kind == HOLDER_CLIENT &&
+            holder_can_be_probed(&copy->file->holders[i]))
+            return true;
+    return false;
+}
+
+/* Processes that have lost their keeper still hold memory, and can still be stopped. */
 bool slice_is_alive(const struct ledger *ledger)
 {
     if (slice_is_kept(ledger))
         return true;
-    scoped_fd int locks =
-        first_vital_byte(ledger) == 0 ? ledger_open_part(ledger->folder, "locks", O_RDONLY) : -1;
+    if (ledger->header->enforcer != ENFORCER_LIBRARY)
+        return has_supervised_process(ledger->folder);
+    scoped_fd int locks = ledger_open_part(ledger->folder, "locks", O_RDONLY);
     return locks >= 0 && lock_is_held(locks, 0, FIRST_KEEPER_BYTE);
 }
 

@@ -74,6 +74,8 @@ static int answer_handshake(struct remote_caller *remote, uint64_t address)
     message.folder[sizeof message.folder - 1] = 0;
     switch (message.question) {
     case ASK_WHICH_SLICE:
+        for (unsigned level = 0; level < meter->account->depth; level++)
+            message.is_paced |= meter->account->ledgers[level]->header->paced;
         memcpy(message.folder, meter->account->ledgers[0]->folder, sizeof message.folder);
         return write_remote(&remote->caller, address, &message, sizeof message) < 0 ? HANDSHAKE_UNREADABLE
                                                                                     : 0;

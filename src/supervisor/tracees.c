@@ -182,8 +182,7 @@ int tracee_nest(struct tracee *tracee, const char *folder, struct error *error)
     struct supervised_slice *inner = slice_open(folder, error);
     if (!inner)
         return -1;
-    bool inside = inner->account.depth > 1 &&
-                  strcmp(inner->account.ledgers[1]->folder, tracee->slice->account.ledgers[0]->folder) == 0;
+    bool inside = account_includes(&inner->account, tracee->slice->account.ledgers[0]->folder);
     pthread_mutex_lock(&lock);
     bool accepted = inside && !tracee->slice_of_descendants;
     if (accepted) {
