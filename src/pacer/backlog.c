@@ -3,11 +3,12 @@
 #include "base/clock.h"
 #include "base/scope.h"
 
-#define BATCH_TIME (1500 * MICROSECOND)
-#define LOOK_AHEAD_TIME (20 * MILLISECOND)
-#define LOOK_AHEAD_LAUNCHES 640
+#define BATCH_TIME (2 * MILLISECOND)
+#define LOOK_AHEAD_TIME (32 * MILLISECOND)
+#define LOOK_AHEAD_LAUNCHES 960
+#define LOOK_AHEAD_BATCHES (BACKLOG_BATCHES * 3 / 4)
 #define COLLECTIVE_PATIENCE (10 * MILLISECOND)
-#define UNMEASURED_MICROSECONDS 4000
+#define UNMEASURED_MICROSECONDS 6000
 #define COLLECTIVE_MICROSECONDS 100
 #define SHORTEST_MICROSECONDS 2
 #define LONGEST_MICROSECONDS 60000000
@@ -198,10 +199,12 @@ uint64_t backlog_time_left(const struct backlog *backlog, uint64_t now)
     return backlog->guess_ns - MIN(time_on_oldest(backlog, now), oldest(backlog)->guess_ns);
 }
 
-bool backlog_is_full(const struct backlog *backlog, uint64_t now)
+bool backlog_is_full(const struct backlog *backlog, bool was_full, uint64_t now)
 {
-    return backlog->launches >= LOOK_AHEAD_LAUNCHES || backlog->closed_count >= BACKLOG_BATCHES * 3 / 4 ||
-           backlog_time_left(backlog, now) >= LOOK_AHEAD_TIME;
+    unsigned eighths = was_full ? 7 : 8;
+    return backlog->launches >= LOOK_AHEAD_LAUNCHES * eighths / 8 ||
+           backlog->closed_count >= LOOK_AHEAD_BATCHES * eighths / 8 ||
+           backlog_time_left(backlog, now) >= LOOK_AHEAD_TIME * eighths / 8;
 }
 
 bool backlog_awaits_peer(const struct backlog *backlog, uint64_t now)

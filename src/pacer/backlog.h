@@ -74,7 +74,10 @@ void backlog_poll(struct backlog *backlog, uint64_t now);
 void backlog_forget_context(struct backlog *backlog, const void *context);
 
 uint64_t backlog_time_left(const struct backlog *backlog, uint64_t now);
-bool backlog_is_full(const struct backlog *backlog, uint64_t now);
+
+/* A full backlog stays so until there is room for whole batches: a marker behind every launch would slow
+ * the GPU. */
+bool backlog_is_full(const struct backlog *backlog, bool was_full, uint64_t now);
 
 /* Whether the GPU is only spinning in a collective until another rank turns up. */
 bool backlog_awaits_peer(const struct backlog *backlog, uint64_t now);

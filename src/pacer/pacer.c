@@ -62,7 +62,7 @@ static void lock(struct pacer *pacer)
 static void unlock(struct pacer *pacer)
 {
     board_publish(&pacer->board, &pacer->policy.notice);
-    bool wake = pacer->watcher_asleep && pacer->policy.backlog.launches > 0;
+    bool wake = pacer->watcher_asleep && pacer->policy.notice.phase == TURN_RUNNING;
     if (wake)
         pacer->watcher_asleep = false;
     pthread_mutex_unlock(&pacer->lock);

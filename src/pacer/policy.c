@@ -5,7 +5,9 @@
 /* A gap this short is part of the work: the program would have it without gpuslice too. */
 #define CHARGED_GAP (200 * MICROSECOND)
 #define TURN_LINGERS (600 * MICROSECOND)
-#define SHORTEST_TURN (12 * MILLISECOND)
+#define SHORTEST_TURN (16 * MILLISECOND)
+/* What a CPU and a GPU that have been made to wait lose in getting back to speed. */
+#define WAKING_COST (200 * MICROSECOND)
 #define SHORTEST_PAUSE MILLISECOND
 /* Stopping a program in mid-step loses the lead that its CPU has over the GPU. So a turn ends where
  * little is queued, unless the debt or a peer's wait reaches these. */
@@ -21,6 +23,10 @@
 #define FIRST_RESCUE (150 * MILLISECOND)
 #define MOST_RESCUES 20
 #define POLL (80 * MICROSECOND)
+/* A program that has launched this recently is left to poll for itself, now and then: two threads in the
+ * driver at once put each other to sleep. */
+#define STILL_LAUNCHING (150 * MICROSECOND)
+#define LAUNCHER_POLL MILLISECOND
 #define SLOWEST_POLL (500 * MICROSECOND)
 #define LONGEST_NAP (4 * MILLISECOND)
 /* What is left of the GPU while the driver time-slices it between processes. */
@@ -52,6 +58,12 @@ static double part_of_gpu(const struct surroundings *around, uint64_t now)
 static void charge(struct policy *policy, uint64_t occupied, uint64_t now)
 {
     const struct surroundings *around = &policy->around;
+    if (policy->turn_used >= SHORTEST_TURN / 2) {
+        uint64_t forgiven = MIN(policy->waking_allowance, occupied);
+        policy->waking_allowance -= forgiven;
+        policy->turn_used += forgiven;
+        occupied -= forgiven;
+    }
     double part = part_of_gpu(around, now);
     uint64_t used = (uint64_t)(part * (double)occupied);
     policy->turn_used += used;
@@ -97,6 +109,7 @@ static void poll_gpu(struct policy *policy, uint64_t now)
 {
     settle(policy, now);
     backlog_poll(&policy->backlog, now);
+    policy->polled_at = now;
 }
 
 /* What the shares say about starting a turn now. */
@@ -180,6 +193,7 @@ static void begin_turn(struct policy *policy, const struct standing *standing, u
     policy->notice.phase = TURN_RUNNING;
     policy->turn_began_at = now;
     policy->turn_used = 0;
+    policy->waking_allowance = policy->blocked_since != 0 && policy->blocked_since < now ? WAKING_COST : 0;
     policy->dry_since = now;
     policy->blocked_since = 0;
     policy->queued_since = 0;
@@ -208,7 +222,8 @@ static enum drain choose_drain(struct policy *policy, uint64_t now)
     if (MIN(rival, now - policy->turn_began_at) >= FORCING_WAIT)
         return DRAIN_FORCED;
     /* More than a marker or two outstanding is not dry, however stale the last poll is. */
-    if (policy->backlog.closed_count <= 2)
+    if (policy->backlog.closed_count <= 2 &&
+        (policy->backlog.open.count == 0 || policy->backlog.open.guess_ns <= NEARLY_DRY))
         poll_gpu(policy, now);
     bool nearly_dry = policy->backlog.closed_count == 0 && policy->backlog.guess_ns <= NEARLY_DRY;
     return nearly_dry ? DRAIN_GENTLE : DRAIN_NONE;
@@ -250,7 +265,7 @@ static uint64_t admit_within_turn(struct policy *policy, uint64_t now)
         policy->drain = choose_drain(policy, now);
         policy->draining_since = now;
     }
-    if (policy->drain == DRAIN_NONE && !backlog_is_full(backlog, now)) {
+    if (policy->drain == DRAIN_NONE && !backlog_is_full(backlog, policy->stalled_since != 0, now)) {
         policy->stalled_since = 0;
         return POLICY_ADMITTED;
     }
@@ -335,6 +350,8 @@ void policy_launched(struct policy *policy, const struct pace_launch *launch, ui
         policy->dry_since = now;
     }
     backlog_add(&policy->backlog, launch, now);
+    if (now - policy->polled_at >= LAUNCHER_POLL)
+        poll_gpu(policy, now);
 }
 
 uint64_t policy_watch(struct policy *policy, uint64_t now)
@@ -342,9 +359,14 @@ uint64_t policy_watch(struct policy *policy, uint64_t now)
     struct backlog *backlog = &policy->backlog;
     if (policy->notice.phase != TURN_RUNNING)
         return POLICY_ASLEEP;
-    bool quiet = backlog->open.count > 0 && now - backlog->launched_at >= POLL;
+    uint64_t quiet_for = now - backlog->launched_at;
+    bool well_ahead = backlog->closed_count > 1 && backlog_time_left(backlog, now) > 4 * LAUNCHER_POLL;
+    if (backlog->launches > 0 && quiet_for < (well_ahead ? LAUNCHER_POLL : STILL_LAUNCHING)) {
+        settle(policy, now);
+        return well_ahead ? SLOWEST_POLL : STILL_LAUNCHING - quiet_for + POLL / 4;
+    }
     poll_gpu(policy, now);
-    if (quiet) {
+    if (backlog->open.count > 0) {
         backlog_close_batch(backlog);
         return backlog->closed_count > 1 ? poll_interval(policy, now) : POLL / 4;
     }

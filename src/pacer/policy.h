@@ -32,6 +32,8 @@ struct policy {
     uint64_t dry_since;  /* when the backlog last emptied */
     uint64_t turn_began_at;
     uint64_t turn_used;
+    uint64_t waking_allowance; /* of this turn, still to be forgiven */
+    uint64_t polled_at;
     uint32_t bursting_shares; /* a bit for each share whose bucket this turn does not draw on */
     enum drain drain;
     uint64_t draining_since;
