@@ -44,6 +44,11 @@ enum rm_command {
     CONTROL_MEMORY_INFO = 0x20801303,
 };
 
+struct uvm_validate_range {
+    uint64_t base, length;
+    uint32_t status;
+};
+
 /* NVOS21 ends at `rights`, and keeps the size and the status where `rights` is. */
 struct rm_alloc {
     uint32_t client, parent, handle, class;

@@ -65,7 +65,9 @@ static void allocate(struct call *call, const struct allocation *allocation)
     const struct holder *holder =
         gpu == NO_GPU ? NULL : client_holder(call, client_object(meter, allocation->client));
     struct object *memory = holder ? objects_new(&meter->objects, OBJECT_MEMORY) : NULL;
-    if (!memory) {
+    if (!memory && meter->role == METER_BESIDE_SUPERVISOR) {
+        call->outcome->has_message = false;
+    } else if (!memory) {
         refuse(call, allocation);
     } else {
         memory->gpu = gpu;
@@ -116,8 +118,7 @@ void on_alloc(struct call *call)
     if (!call_read_argument(call, &alloc, size))
         return;
     if (alloc.class == CLASS_GPU_MEMORY) {
-        if (call->meter->role != METER_VIEW_ONLY)
-            alloc_gpu_memory(call, &alloc, size);
+        alloc_gpu_memory(call, &alloc, size);
     } else if (alloc.class == CLASS_SUBDEVICE || alloc.class == CLASS_MIG_PARTITION_REF) {
         call_lock(call);
         (alloc.class == CLASS_SUBDEVICE ? note_subdevice : note_mig_partition)(call, &alloc);
@@ -145,10 +146,9 @@ static void free_object(struct call *call, uint64_t name, void *argument, const 
     struct meter *meter = call->meter;
     call_lock(call);
     struct object *object = objects_find(&meter->objects, name);
-    bool freed = object && meter->role == METER_VIEW_ONLY;
-    if (object && !freed)
-        freed = call_drive(call, argument) && *status == RM_OK;
-    if (freed)
+    /* The supervisor knows the same clients and devices, and may have charged memory under them. */
+    call->caller->by_way_of_supervisor = object && object->kind != OBJECT_MEMORY;
+    if (object && call_drive(call, argument) && *status == RM_OK)
         objects_remove(&meter->objects, object, release_object, meter);
     call_unlock(call);
     if (call->outcome->verdict == VERDICT_DONE && !call->outcome->error)
@@ -197,7 +197,7 @@ void on_heap_control(struct call *call)
         free_object(call, object_name(heap.client, heap.handle), &heap, &heap.status);
     } else if (!locate_heap_fields(&heap, &allocation)) {
         call->outcome->verdict = VERDICT_IGNORE;
-    } else if (call->meter->role != METER_VIEW_ONLY) {
+    } else {
         allocate(call, &allocation);
         call_write_argument(call, &heap);
     }

@@ -19,6 +19,7 @@ static inline struct call call_begin(struct meter *meter, struct caller *caller,
     outcome->verdict = VERDICT_CONTINUE;
     outcome->error = 0;
     outcome->has_message = false;
+    outcome->refused_at_next_call = false;
     return (struct call){meter, caller, outcome, request, address, {0}};
 }
 
@@ -35,6 +36,7 @@ void call_lock(struct call *call);
 void call_unlock(struct call *call);
 
 /* charging.c */
+bool holds_memory(const struct meter *meter);
 const struct holder *process_holder(struct call *call);
 const struct holder *client_holder(struct call *call, struct object *client);
 bool charge_memory(struct call *call, const struct holder *holder, int gpu, uint64_t bytes,
@@ -69,3 +71,5 @@ void on_memory_info(struct call *call, struct rm_control *control);
 /* managed.c */
 bool charge_ranges_on(struct call *call, int gpu);
 void confirm_ranges(struct call *call);
+void on_semaphore_pool(struct call *call);
+void on_validate_range(struct call *call);

@@ -6,6 +6,14 @@
 #define CONTEXT_FLOOR (UINT64_C(500) << 20)
 #define CONTEXT_CEILING (UINT64_C(640) << 20)
 
+bool holds_memory(const struct meter *meter)
+{
+    for (int gpu = 0; gpu < meter->gpu_count; gpu++)
+        if (meter->gpus[gpu].held)
+            return true;
+    return false;
+}
+
 const struct holder *process_holder(struct call *call)
 {
     struct meter *meter = call->meter;

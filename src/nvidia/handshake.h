@@ -6,19 +6,19 @@
 
 #include <errno.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 enum handshake_question {
-    ASK_WHICH_SLICE,  /* the supervisor fills in `folder` and `is_paced` */
-    ASK_TO_NEST,      /* the caller's descendants now belong to the slice in `folder` */
-    TELL_OF_UNMAPPING /* managed memory at `start` has been freed */
+    ASK_WHICH_SLICE, /* the supervisor fills in the other fields */
+    ASK_TO_NEST,     /* the caller's descendants now belong to the slice in `folder` */
 };
 
 struct handshake {
     uint32_t question;
     uint32_t is_paced;
-    uint64_t start, length;
+    int32_t supervisor; /* its pid, in its own namespace */
     char folder[LEDGER_PATH_SIZE];
 };
 
@@ -30,6 +30,7 @@ static inline int handshake(struct handshake *message)
     return (int)TEMP_FAILURE_RETRY(syscall(SYS_ioctl, -1, HANDSHAKE_REQUEST, message, 0));
 }
 
-/* In ioctl's unused fourth argument, this lets a call past the filter. The library marks the calls that
- * it has read and found to take no memory, which spares them the trip to the supervisor. */
+/* These let a call past the filter: the first in ioctl's unused fourth argument, the second among mmap's
+ * flags, where the kernel ignores it. The library marks the calls that its own meter has dealt with. */
 #define ALREADY_READ_MARK 0x6770736c
+#define ALREADY_READ_MAPPING MAP_DENYWRITE

@@ -102,17 +102,16 @@ static void cut_out(struct meter *meter, uint64_t start, uint64_t end)
     }
 }
 
-bool meter_unmapped(struct meter *meter, uint64_t start, uint64_t length)
+void meter_unmapped(struct meter *meter, uint64_t start, uint64_t length)
 {
     for (size_t i = 0; i < meter->range_count; i++) {
         if (overlaps(&meter->ranges[i], start, start + length)) {
             pthread_mutex_lock(&meter->lock);
             cut_out(meter, start, start + length);
             pthread_mutex_unlock(&meter->lock);
-            return true;
+            return;
         }
     }
-    return false;
 }
 
 void meter_check_ranges(struct meter *meter, range_probe *is_mapped, void *context)
@@ -133,16 +132,40 @@ void confirm_ranges(struct call *call)
             meter->ranges[i].mapper = 0;
 }
 
-/* A semaphore pool is mapped like managed memory, but lives on the host. */
-static bool take_semaphore_pool(struct meter *meter, uint64_t start)
+static void remember_address(struct recent_addresses *recent, uint64_t address)
 {
-    for (size_t i = 0; i < COUNT_OF(meter->semaphore_pools); i++) {
-        if (meter->semaphore_pools[i] == start) {
-            meter->semaphore_pools[i] = 0;
+    recent->addresses[recent->count++ % COUNT_OF(recent->addresses)] = address;
+}
+
+static bool take_address(struct recent_addresses *recent, uint64_t address)
+{
+    for (size_t i = 0; address && i < COUNT_OF(recent->addresses); i++) {
+        if (recent->addresses[i] == address) {
+            recent->addresses[i] = 0;
             return true;
         }
     }
     return false;
+}
+
+/* A semaphore pool is mapped like managed memory, but lives on the host. */
+void on_semaphore_pool(struct call *call)
+{
+    uint64_t base;
+    if (call_read(call, call->address, &base, sizeof base))
+        remember_address(&call->meter->semaphore_pools, base);
+}
+
+void on_validate_range(struct call *call)
+{
+    struct uvm_validate_range range;
+    call->meter->validates_ranges = true;
+    if (!call_read(call, call->address, &range, sizeof range) ||
+        !take_address(&call->meter->refused_ranges, range.base))
+        return;
+    range.status = RM_NO_MEMORY;
+    if (call_write(call, call->address, &range, sizeof range))
+        call_finish(call, 0);
 }
 
 static bool add_range(struct call *call, uint64_t start, uint64_t end)
@@ -167,8 +190,13 @@ void meter_map(struct meter *meter, struct caller *caller, uint64_t start, uint6
         return;
     call_lock(&call);
     cut_out(meter, start, end);
-    if (!take_semaphore_pool(meter, start) && !add_range(&call, start, end)) {
+    take_address(&meter->refused_ranges, start);
+    if (meter->role == METER_BESIDE_SUPERVISOR && holds_memory(meter))
+        outcome->verdict = VERDICT_IGNORE;
+    if (!take_address(&meter->semaphore_pools, start) && !add_range(&call, start, end)) {
         cut_out(meter, start, end);
+        remember_address(&meter->refused_ranges, start);
+        outcome->refused_at_next_call = meter->validates_ranges;
         call_finish(&call, ENOMEM);
     }
     call_unlock(&call);

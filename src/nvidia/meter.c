@@ -40,7 +40,7 @@ bool is_metered_uvm_request(unsigned long request)
 static void on_control(struct call *call)
 {
     struct rm_control control;
-    bool charges = call->meter->role != METER_VIEW_ONLY;
+
     if (!call_read_argument(call, &control, sizeof control))
         return;
     switch (control.command) {
@@ -50,13 +50,11 @@ static void on_control(struct call *call)
         break;
     case CONTROL_EXPORT_ONE:
     case CONTROL_EXPORT_MANY:
-        if (charges)
-            on_export(call, &control);
+        on_export(call, &control);
         break;
     case CONTROL_IMPORT_ONE:
     case CONTROL_IMPORT_MANY:
-        if (charges)
-            on_import(call, &control);
+        on_import(call, &control);
         break;
     default:
         call->outcome->verdict = VERDICT_IGNORE;
@@ -106,12 +104,9 @@ void meter_rm_call(struct meter *meter, struct caller *caller, unsigned long req
 
 /* A context allocates before it registers its channels. If the meter saw nothing by then, this driver
  * takes memory by some way that it does not know. */
-static void check_context_was_charged(struct call *call)
+static void refuse_uncharged_context(struct call *call)
 {
     struct error why;
-    for (int gpu = 0; gpu < call->meter->gpu_count; gpu++)
-        if (call->meter->gpus[gpu].held)
-            return;
     error_set(&why, ENOTSUP, "a context started without any charge, so gpuslice cannot meter this driver");
     call_complain(call, &why);
     call_finish(call, ENOTSUP);
@@ -121,11 +116,15 @@ void meter_uvm_call(struct meter *meter, struct caller *caller, unsigned long re
                     struct outcome *outcome)
 {
     struct call call = call_begin(meter, caller, outcome, (uint32_t)request, argument);
-    uint64_t base;
     call_lock(&call);
-    if (call.request == UVM_REGISTER_CHANNEL && meter->role != METER_VIEW_ONLY)
-        check_context_was_charged(&call);
-    else if (call.request == UVM_ALLOC_SEMAPHORE_POOL && call_read(&call, argument, &base, sizeof base))
-        meter->semaphore_pools[meter->semaphore_pool_count++ % COUNT_OF(meter->semaphore_pools)] = base;
+    bool has_context = holds_memory(meter);
+    if (meter->role == METER_BESIDE_SUPERVISOR && has_context)
+        outcome->verdict = VERDICT_IGNORE;
+    if (call.request == UVM_ALLOC_SEMAPHORE_POOL)
+        on_semaphore_pool(&call);
+    else if (call.request == UVM_VALIDATE_VA_RANGE)
+        on_validate_range(&call);
+    else if (!has_context && meter->role != METER_BESIDE_SUPERVISOR)
+        refuse_uncharged_context(&call);
     call_unlock(&call);
 }

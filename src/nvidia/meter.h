@@ -13,30 +13,42 @@ struct caller {
     int (*drive)(struct caller *, unsigned long request, void *argument);
     /* node_anchor on one of the caller's descriptors. */
     int (*anchor)(struct caller *, int fd, bool create, struct holder_identity *identity);
-    int fd;       /* as the caller numbers it */
-    pid_t thread; /* only a supervisor needs to say */
+    int fd;                    /* as the caller numbers it */
+    pid_t thread;              /* only a supervisor needs to say */
+    bool by_way_of_supervisor; /* set by the meter, for a `drive` that the supervisor must see too */
 };
 
 enum meter_role {
-    METER_IN_PROCESS, /* charges, from inside the process */
-    METER_SUPERVISOR, /* charges from outside, where calls that name descriptors cannot be made */
-    METER_VIEW_ONLY,  /* inside a process that a supervisor charges */
+    METER_IN_PROCESS, /* inside the process, alone */
+    METER_SUPERVISOR, /* outside, where calls that name descriptors cannot be made */
+    /* Inside a supervised process. It spares the calls that it charges their trip to the supervisor, and
+     * leaves to the supervisor whatever it cannot charge. */
+    METER_BESIDE_SUPERVISOR,
 };
 
 enum verdict {
-    VERDICT_IGNORE,   /* of no concern to any meter: let it through */
-    VERDICT_CONTINUE, /* let it through, past the supervisor if there is one */
+    VERDICT_IGNORE,   /* let it through; no other meter need see it */
+    VERDICT_CONTINUE, /* let it through, by way of the supervisor if there is one */
     VERDICT_DONE,     /* made or refused: answer with `error` */
 };
 
 struct outcome {
     enum verdict verdict;
     int error; /* an errno value, or 0 */
+    /* CUDA reports a failed mapping as an unknown error. So where this is set, a mapping at a fixed address
+     * seems to succeed but is not made, and the meter refuses the driver call that follows it. */
+    bool refused_at_next_call;
     bool has_message;
     struct error message; /* for the job's standard error */
 };
 
 struct managed_range;
+
+/* Addresses that one call announces for the next. */
+struct recent_addresses {
+    uint64_t addresses[32];
+    unsigned count;
+};
 
 struct meter {
     pthread_mutex_t lock;
@@ -58,8 +70,8 @@ struct meter {
 
     struct managed_range *_Atomic ranges;
     _Atomic size_t range_count;
-    uint64_t semaphore_pools[LEDGER_MAX_GPUS];
-    unsigned semaphore_pool_count;
+    struct recent_addresses semaphore_pools, refused_ranges;
+    bool validates_ranges;
 };
 
 void meter_init(struct meter *meter, struct account *account, enum meter_role role, pid_t pid);
@@ -83,9 +95,9 @@ void meter_uvm_call(struct meter *meter, struct caller *caller, unsigned long re
 void meter_map(struct meter *meter, struct caller *caller, uint64_t start, uint64_t length,
                struct outcome *outcome);
 
-/* Call this after any addresses were unmapped or replaced. It says whether they were managed, and
- * takes no lock otherwise, so it is safe under a memory allocator's own locks. */
-bool meter_unmapped(struct meter *meter, uint64_t start, uint64_t length);
+/* Call this after any addresses were unmapped or replaced. It takes no lock unless they were managed,
+ * so it is safe under a memory allocator's own locks. */
+void meter_unmapped(struct meter *meter, uint64_t start, uint64_t length);
 
 /* For a supervisor, which sees no unmapping: refunds the ranges that `is_mapped` denies. `mapper` is the
  * thread that may still be making the mapping, or 0. The caller holds `lock`. */

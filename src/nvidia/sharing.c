@@ -80,7 +80,7 @@ static enum answer forward_control(struct call *call, struct rm_control *control
 void on_dup(struct call *call)
 {
     struct rm_dup dup;
-    if (call->meter->role == METER_VIEW_ONLY || !call_read_argument(call, &dup, sizeof dup))
+    if (!call_read_argument(call, &dup, sizeof dup))
         return;
     struct second_handle second = {.source = object_name(dup.source_client, dup.source_handle)};
     struct sharing sharing = {dup.client, dup.parent, &second, 1};
@@ -184,6 +184,8 @@ void on_export(struct call *call, struct rm_control *control)
     if (hold_for_descriptor(call, control->client, &export, &why) < 0) {
         call_complain(call, &why);
         call_finish(call, ENOMEM);
+    } else if (call->meter->role == METER_BESIDE_SUPERVISOR) {
+        call->outcome->verdict = VERDICT_IGNORE;
     }
     call_unlock(call);
 }

@@ -4,11 +4,13 @@
 #include "nvidia/handshake.h"
 #include "slice/admin_slice.h"
 
+#include <signal.h>
 #include <stdio.h>
 
 static const _Atomic uint32_t never_paced = 0, maybe_paced = 1;
 static pthread_mutex_t waking = PTHREAD_MUTEX_INITIALIZER;
 static struct account account;
+static pid_t supervisor;
 
 _Atomic(enum guest_state) guest_state;
 struct meter guest_meter;
@@ -88,7 +90,8 @@ static enum guest_state attach(void)
     if (account.depth == 0)
         return GUEST_IDLE;
 
-    meter_init(&guest_meter, &account, supervised ? METER_VIEW_ONLY : METER_IN_PROCESS, getpid());
+    supervisor = question.supervisor;
+    meter_init(&guest_meter, &account, supervised ? METER_BESIDE_SUPERVISOR : METER_IN_PROCESS, getpid());
     if (pthread_atfork(before_fork, in_parent, in_child) != 0)
         return refuse_gpu("out of memory");
     guest_paced = account.depth == 1 ? &account.ledgers[0]->header->paced : &maybe_paced;
@@ -104,6 +107,13 @@ enum guest_state guest_wake(void)
         pthread_mutex_unlock(&waking);
     }
     return guest_state;
+}
+
+bool guest_is_orphaned(void)
+{
+    /* From another PID namespace only a handshake can tell, which costs a trip. */
+    return guest_state == GUEST_SUPERVISED && kill(supervisor, 0) < 0 && errno != EPERM &&
+           handshake(&(struct handshake){.question = ASK_WHICH_SLICE}) < 0;
 }
 
 struct account *guest_account(void)

@@ -9,7 +9,7 @@ enum guest_state {
     GUEST_DORMANT,
     GUEST_IDLE,       /* not in a slice, or leaving everything to a supervisor */
     GUEST_CHARGING,   /* this library holds the quota */
-    GUEST_SUPERVISED, /* a supervisor holds it */
+    GUEST_SUPERVISED, /* so does a supervisor, for the calls that this library misses */
     GUEST_BROKEN,     /* in a slice whose limits cannot be held: the driver is out of bounds */
 };
 
@@ -24,6 +24,9 @@ extern const _Atomic uint32_t *guest_paced;
 
 /* Finds this process's slice, the first time. */
 enum guest_state guest_wake(void);
+
+/* Whether the supervisor has been killed, after which no more memory is handed out. Changes errno. */
+bool guest_is_orphaned(void);
 
 /* NULL outside a slice. */
 struct account *guest_account(void);

@@ -50,13 +50,26 @@ static int write_own(struct caller *caller, uint64_t address, const void *from, 
     return 0;
 }
 
+/* A signal can interrupt the wait for the supervisor, before the call has had any effect. */
+static int ioctl_to_supervisor(const struct libc_calls *next, int fd, unsigned long request, void *argument)
+{
+    int saved_errno = errno;
+    int result;
+    while ((result = next->ioctl(fd, request, argument)) < 0 && errno == EINTR)
+        errno = saved_errno;
+    return result;
+}
+
 static int drive_own(struct caller *caller, unsigned long request, void *argument)
 {
-    bool supervised = guest_state == GUEST_SUPERVISED;
-    return (supervised ? ioctl_past_supervisor(caller->fd, request, argument)
-                       : next_in_line.ioctl(caller->fd, request, argument)) < 0
-               ? -1
-               : 0;
+    int result;
+    if (guest_state != GUEST_SUPERVISED)
+        result = next_in_line.ioctl(caller->fd, request, argument);
+    else if (caller->by_way_of_supervisor)
+        result = ioctl_to_supervisor(&next_in_line, caller->fd, request, argument);
+    else
+        result = ioctl_past_supervisor(caller->fd, request, argument);
+    return result < 0 ? -1 : 0;
 }
 
 static int anchor_own(struct caller *caller, int fd, bool create, struct holder_identity *identity)
@@ -67,7 +80,7 @@ static int anchor_own(struct caller *caller, int fd, bool create, struct holder_
 
 struct caller own_caller(int fd)
 {
-    return (struct caller){read_own, write_own, drive_own, anchor_own, fd, 0};
+    return (struct caller){read_own, write_own, drive_own, anchor_own, fd, 0, false};
 }
 
 /* A system call would add 5% to cuMemGetInfo. A descriptor number that is later reused for another
@@ -102,7 +115,8 @@ static bool judge_ioctl(int fd, unsigned long request, void *argument, struct ou
         return false;
     enum guest_state state = guest_wake();
     struct caller caller = own_caller(fd);
-    if (state == GUEST_IDLE)
+    bool may_allocate = _IOC_NR(request) != RM_CONTROL && _IOC_NR(request) != RM_FREE;
+    if (state == GUEST_IDLE || (may_allocate && guest_is_orphaned()))
         return true;
     if (state == GUEST_BROKEN) {
         outcome->verdict = VERDICT_DONE;
@@ -133,13 +147,8 @@ int ioctl_hook(const struct libc_calls *next, int fd, unsigned long request, voi
     errno = saved_errno;
     if (outcome.verdict == VERDICT_IGNORE && guest_state == GUEST_SUPERVISED)
         return ioctl_past_supervisor(fd, request, argument);
-    /* A signal can interrupt the wait for the supervisor, before the call has had any effect. */
-    if (is_driver_call && outcome.verdict == VERDICT_CONTINUE && guest_state == GUEST_SUPERVISED) {
-        int result;
-        while ((result = next->ioctl(fd, request, argument)) < 0 && errno == EINTR)
-            errno = saved_errno;
-        return result;
-    }
+    if (is_driver_call && outcome.verdict == VERDICT_CONTINUE && guest_state == GUEST_SUPERVISED)
+        return ioctl_to_supervisor(next, fd, request, argument);
     if (outcome.verdict != VERDICT_DONE)
         return next->ioctl(fd, request, argument);
     if (outcome.error)

@@ -12,28 +12,31 @@ static void note_unmapping(void *address, size_t length)
     if (!guest_meter.range_count || guest_busy)
         return;
     int saved_errno = errno;
-    uintptr_t start = (uintptr_t)address;
     guest_busy = true;
-    if (meter_unmapped(&guest_meter, start, length) && guest_state == GUEST_SUPERVISED)
-        handshake(&(struct handshake){.question = TELL_OF_UNMAPPING, .start = start, .length = length});
+    meter_unmapped(&guest_meter, (uintptr_t)address, length);
     guest_busy = false;
     errno = saved_errno;
 }
 
-enum mapping { MAPPING_OTHER, MAPPING_MANAGED, MAPPING_REFUSED };
+enum mapping { MAPPING_OTHER, MAPPING_MANAGED, MAPPING_REFUSED, MAPPING_FEIGNED };
 
-static enum mapping judge_mapping(uintptr_t start, size_t length, int fd)
+static enum mapping judge_mapping(uintptr_t start, size_t length, int *flags, int fd)
 {
     int saved_errno = errno;
     enum mapping result = MAPPING_OTHER;
     guest_busy = true;
-    if (guest_account() && is_uvm_node(fd)) {
+    if (guest_account() && is_uvm_node(fd) && !guest_is_orphaned()) {
         struct caller caller = own_caller(fd);
         struct outcome outcome;
         meter_map(&guest_meter, &caller, start, length, &outcome);
         if (outcome.has_message)
             log_line("%s", outcome.message.text);
-        result = outcome.verdict == VERDICT_DONE ? MAPPING_REFUSED : MAPPING_MANAGED;
+        if (outcome.verdict == VERDICT_IGNORE)
+            *flags |= ALREADY_READ_MAPPING;
+        if (outcome.verdict != VERDICT_DONE)
+            result = MAPPING_MANAGED;
+        else
+            result = outcome.refused_at_next_call && (*flags & MAP_FIXED) ? MAPPING_FEIGNED : MAPPING_REFUSED;
     }
     guest_busy = false;
     errno = result == MAPPING_REFUSED ? ENOMEM : saved_errno;
@@ -45,9 +48,10 @@ void *mmap_hook(const struct libc_calls *next, void *address, size_t length, int
 {
     /* UVM insists that a mapping's offset equal its address. */
     bool may_be_managed = offset && (uintptr_t)offset == (uintptr_t)address && !guest_busy;
-    enum mapping kind = may_be_managed ? judge_mapping((uintptr_t)address, length, fd) : MAPPING_OTHER;
-    if (kind == MAPPING_REFUSED)
-        return MAP_FAILED;
+    enum mapping kind =
+        may_be_managed ? judge_mapping((uintptr_t)address, length, &flags, fd) : MAPPING_OTHER;
+    if (kind == MAPPING_REFUSED || kind == MAPPING_FEIGNED)
+        return kind == MAPPING_FEIGNED ? address : MAP_FAILED;
     void *mapped;
     /* A signal can interrupt the wait for a supervisor, and no caller expects that of mmap. */
     do

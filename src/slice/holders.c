@@ -143,6 +143,9 @@ bool holders_bury_dead(struct ledger *ledger, pid_t trusted)
     for (uint32_t index = 0, used = ledger_holders_used(ledger); index < used; index++) {
         struct ledger_holder *holder = &ledger->file->holders[index];
         uint32_t state = holder->state;
+        /* Entries fill from the start, so a glance can stop at one that was never used. */
+        if (trusted && state == 0)
+            break;
         if (!(state & HOLDER_LIVE) || (trusted && holder->pid == trusted && holder->kind != HOLDER_EXPORT))
             continue;
         if (!is_alive(ledger, index, &probes)) {

@@ -109,12 +109,13 @@ void ledger_sweep(struct ledger *ledger)
 
 void ledger_glance(struct ledger *ledger, pid_t self)
 {
-    uint64_t start = clock_now();
-    if (start < ledger->next_glance)
+    bool large = ledger_holders_used(ledger) > LEDGER_PAGE / sizeof(struct ledger_holder);
+    uint64_t start = large ? clock_now() : 0;
+    if (large && start < ledger->next_glance)
         return;
     if (holders_bury_dead(ledger, self))
         recount(ledger);
-    if (ledger_holders_used(ledger) <= LEDGER_PAGE / sizeof(struct ledger_holder))
+    if (!large)
         return;
     uint64_t cost = clock_now() - start;
     if (cost > CHEAP_GLANCE)

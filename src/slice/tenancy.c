@@ -90,10 +90,9 @@ bool slice_is_alive(const struct ledger *ledger)
 {
     if (slice_is_kept(ledger))
         return true;
-    if (ledger->header->enforcer != ENFORCER_LIBRARY)
-        return has_supervised_process(ledger->folder);
     scoped_fd int locks = ledger_open_part(ledger->folder, "locks", O_RDONLY);
-    return locks >= 0 && lock_is_held(locks, 0, FIRST_KEEPER_BYTE);
+    return (locks >= 0 && lock_is_held(locks, 0, FIRST_KEEPER_BYTE)) ||
+           (ledger->header->enforcer == ENFORCER_SUPERVISOR && has_supervised_process(ledger->folder));
 }
 
 void slice_remove_if_abandoned(const struct ledger *ledger)

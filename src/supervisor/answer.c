@@ -74,6 +74,7 @@ static int answer_handshake(struct remote_caller *remote, uint64_t address)
     message.folder[sizeof message.folder - 1] = 0;
     switch (message.question) {
     case ASK_WHICH_SLICE:
+        message.supervisor = getpid();
         for (unsigned level = 0; level < meter->account->depth; level++)
             message.is_paced |= meter->account->ledgers[level]->header->paced;
         memcpy(message.folder, meter->account->ledgers[0]->folder, sizeof message.folder);
@@ -81,9 +82,7 @@ static int answer_handshake(struct remote_caller *remote, uint64_t address)
                                                                                     : 0;
     case ASK_TO_NEST:
         return tracee_nest(remote->tracee, message.folder, &error) < 0 ? error.code : 0;
-    case TELL_OF_UNMAPPING:
-        meter_unmapped(meter, message.start, message.length);
-        return 0;
+
     default:
         return EINVAL;
     }
@@ -142,8 +141,9 @@ void answer_call(const struct seccomp_notif *call, struct seccomp_notif_resp *re
     struct outcome outcome;
     outcome.verdict = VERDICT_CONTINUE;
     outcome.has_message = false;
+    outcome.refused_at_next_call = false;
     struct remote_caller remote = {
-        {read_remote, write_remote, drive_remote, anchor_remote, -1, (pid_t)call->pid},
+        {read_remote, write_remote, drive_remote, anchor_remote, -1, (pid_t)call->pid, false},
         tracee_of_thread((pid_t)call->pid, &outcome.message),
         -1};
     if (!remote.tracee) {
@@ -159,8 +159,11 @@ void answer_call(const struct seccomp_notif *call, struct seccomp_notif_resp *re
             report(outcome.message.text);
         tracee_put(remote.tracee);
     }
-    bool done = outcome.verdict == VERDICT_DONE;
-    *response = (struct seccomp_notif_resp){.id = call->id,
-                                            .error = done ? -outcome.error : 0,
-                                            .flags = done ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+    *response = (struct seccomp_notif_resp){.id = call->id};
+    if (outcome.verdict != VERDICT_DONE)
+        response->flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
+    else if (outcome.refused_at_next_call && (call->data.args[3] & MAP_FIXED))
+        response->val = (int64_t)call->data.args[0];
+    else
+        response->error = -outcome.error;
 }

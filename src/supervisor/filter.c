@@ -86,6 +86,7 @@ static void judge_mapping(struct program *program)
     branch(program, BPF_JEQ, 0, ALLOW, NEXT);
     place(program, NONZERO);
     load(program, LOW_HALF(3));
+    branch(program, BPF_JSET, ALREADY_READ_MAPPING, ALLOW, NEXT);
     branch(program, BPF_JSET, MAP_SHARED, NOTIFY, ALLOW);
 }
 

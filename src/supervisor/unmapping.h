@@ -1,5 +1,5 @@
 /* Finds managed memory that has been freed. Trapping every munmap would slow the whole job, so the
- * library reports its unmappings, and for the rest the supervisor reads the process's memory map. */
+ * supervisor reads the process's memory map. */
 #pragma once
 #include "nvidia/meter.h"
 

@@ -7,7 +7,7 @@ if(VULKAN_HEADERS)
     target_link_libraries(vulkan-client PRIVATE ${CMAKE_DL_LIBS})
 endif()
 
-foreach(group Library Supervisor Guest Mps)
+foreach(group Library Supervisor SupervisorAlone Guest Mps)
     add_test(NAME gpu-${group} COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_hardware.py ${group})
     set_tests_properties(gpu-${group} PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 600
                          ENVIRONMENT GPUSLICE_BUILD=${PROJECT_BINARY_DIR})

@@ -97,6 +97,11 @@ class Quotas:
                 (_, before, rounds, after), errors = self.client("2G", *steps)
                 self.assertEqual((rounds["code"], after["free"]), (0, before["free"]), errors)
 
+    def test_managed_memory_past_the_quota_is_an_ordinary_refusal(self):
+        (filled, _, view), _ = self.client("2G", "fill managed 128 4096", "free-all", "view")
+        self.assertEqual(filled["code"], 2)
+        self.assertGreater(view["free"], 1024)
+
     def test_nvidia_smi_shows_the_quota(self):
         done = self.sliced("3G", "nvidia-smi", "--query-gpu=memory.total,memory.used", "--format=csv,noheader")
         self.assertEqual(done.stdout.splitlines()[0], "3072 MiB, 0 MiB")
@@ -109,9 +114,9 @@ class Quotas:
     def test_vulkan_is_held(self):
         if not (BUILD / "vulkan-client").exists():
             self.skipTest("built without libvulkan-dev")
-        done = self.sliced("4G", BUILD / "vulkan-client")
-        if done.returncode == SKIP:
+        if subprocess.run([BUILD / "vulkan-client"], capture_output=True, check=False).returncode == SKIP:
             self.skipTest("Vulkan has no NVIDIA device")
+        done = self.sliced("4G", BUILD / "vulkan-client")
         print(self.id(), done.stdout, done.stderr, flush=True)
         heap, granted, regained = map(int, done.stdout.split())
         self.assertLessEqual(heap, 4096)
@@ -136,6 +141,15 @@ class Supervisor(Quotas, Case):
             before=["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"],
             wrapper=["env", "-i", f"LD_LIBRARY_PATH={os.environ.get('LD_LIBRARY_PATH', '')}"],
         )
+
+
+class SupervisorAlone(Quotas, Case):
+    """With no library, every call takes the supervisor's way."""
+
+    enforcer = "supervisor"
+
+    def sliced(self, memory, *command, before=()):
+        return super().sliced(memory, "env", "-u", "LD_PRELOAD", *command, before=before)
 
 
 class Guest(Case):

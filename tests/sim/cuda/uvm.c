@@ -43,7 +43,7 @@ CUresult uvm_map(void **start, uint64_t size, bool semaphores)
     }
     if (result == CUDA_SUCCESS && mmap(place, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
                                        driver.uvm_fd, (off_t)range.base) == MAP_FAILED)
-        result = CUDA_ERROR_OUT_OF_MEMORY;
+        result = CUDA_ERROR_UNKNOWN;
     result = result ?: call(UVM_VALIDATE_RANGE, &range, &range.status);
     if (result == CUDA_SUCCESS)
         *start = place;
