@@ -5,6 +5,7 @@
 
 #include "preload/cuda_driver.h"
 #include "preload/cuda_hooks.h"
+#include "preload/guest.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -116,10 +117,19 @@ UNCHECKED struct dlsym_route dlsym_route(void *handle, const char *name, const v
     return route;
 }
 
+/* The mark by which one copy of this library knows another. */
+EXPORTED const char gpuslice_version[] = GPUSLICE_VERSION;
+
 /* Another interposer of dlsym must find libc's before that is redirected here, or the two would loop. */
 __attribute__((constructor)) static void prime_next_dlsym(void)
 {
     find_dlsym();
-    if (next_dlsym != libc_dlsym)
-        next_dlsym(RTLD_DEFAULT, "dlsym");
+    if (next_dlsym == libc_dlsym)
+        return;
+    next_dlsym(RTLD_DEFAULT, "dlsym");
+    /* `gpuslice run` in a HAMi container loads two copies. The last does the work, or both would charge. */
+    if (!next_symbol("gpuslice_version"))
+        dlerror();
+    else
+        atomic_compare_exchange_strong(&guest_state, &(enum guest_state){GUEST_DORMANT}, GUEST_IDLE);
 }

@@ -53,7 +53,8 @@ class Guest(Case):
         hooks = self.exports(LIBRARY)
         self.assertIn("ioctl", hooks)
         self.assertEqual(
-            {name for name in hooks - self.exports(libc) if not re.match("cu[A-Z]|nvml", name)}, set()
+            {name for name in hooks - self.exports(libc) if not re.match("cu[A-Z]|nvml", name)},
+            {"gpuslice_version"},
         )
 
     def exports(self, library):
