@@ -1,6 +1,7 @@
 #include "cli/plan.h"
 
 #include "base/text.h"
+#include "hami/job.h"
 #include "nvidia/handshake.h"
 #include "supervisor/filter.h"
 
@@ -9,12 +10,15 @@
 
 int open_enclosing(struct account *enclosing, bool *under_supervisor, struct error *error)
 {
+    static struct hami_job job;
     struct handshake question = {.question = ASK_WHICH_SLICE};
     *under_supervisor = handshake(&question) == 0;
     if (!*under_supervisor && errno == ENOSYS)
         return error_set(error, ENOSYS,
                          "the enclosing slice's supervisor has been killed; start from a new shell");
-    return account_open_own(enclosing, *under_supervisor ? question.folder : NULL, error);
+    if (account_open_own(enclosing, *under_supervisor ? question.folder : NULL, error) < 0)
+        return -1;
+    return hami_job_join(&job, enclosing, !*under_supervisor, error) < 0 ? -1 : 0;
 }
 
 struct ceiling ceiling_of(struct account *enclosing, const struct gpu_uuid *uuid)

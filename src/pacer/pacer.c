@@ -46,6 +46,7 @@ static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct pacer *_Atomic pacers;
 static _Atomic int marker_holds;
 static _Atomic bool exiting;
+static const char *meeting_folder;
 
 #define FOR_EACH_PACER(pacer) for (struct pacer * (pacer) = pacers; (pacer); (pacer) = (pacer)->next)
 
@@ -194,7 +195,7 @@ static void start(struct pacer *pacer)
     pacer->started = true;
     pacer->policy.notice.magic = NOTICE_MAGIC;
     pacer->policy.notice.id = random_u64();
-    const char *folder = dirname(pacer->folder);
+    const char *folder = meeting_folder ? meeting_folder : dirname(pacer->folder);
     if (!board_open(&pacer->board, folder, pacer->uuid.bytes, pacer->policy.notice.id))
         log_line("cannot make a file in %s (%s): other slices may get less than their compute shares", folder,
                  strerror(errno));
@@ -257,6 +258,11 @@ static struct pacer *add_pacer(struct account *account, const struct gpu_uuid *u
     pacer->next = pacers;
     pacers = pacer;
     return pacer;
+}
+
+void pacer_meet_peers_in(const char *folder)
+{
+    meeting_folder = folder;
 }
 
 struct pacer *pacer_for(struct account *account, const struct gpu_uuid *uuid,

@@ -6,6 +6,9 @@
 
 struct pacer;
 
+/* Where to take turns with other slices, if not beside the slice's own folder. Call it before pacer_for. */
+void pacer_meet_peers_in(const char *folder);
+
 /* Made on first use and never freed. NULL when memory is short. Starts no thread. */
 struct pacer *pacer_for(struct account *account, const struct gpu_uuid *uuid,
                         const struct pace_device *device);

@@ -1,6 +1,7 @@
 #include "preload/cuda_pacing.h"
 
 #include "base/log.h"
+#include "hami/monitor.h"
 #include "preload/cuda_driver.h"
 #include "preload/guest.h"
 
@@ -187,6 +188,8 @@ static int admit(struct cuda_launch *launch, void *function, uint64_t blocks, vo
     const struct cuda_driver *driver = cuda_driver();
     if (!account)
         return CUDA_OK;
+    if (guest_hami)
+        hami_before_launch(guest_hami);
     if (!driver) {
         if (!atomic_exchange(&reported, true))
             log_line("this CUDA driver lacks functions that a compute share needs: launches are refused");

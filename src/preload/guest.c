@@ -1,7 +1,9 @@
 #include "preload/guest.h"
 
 #include "base/log.h"
+#include "hami/job.h"
 #include "nvidia/handshake.h"
+#include "pacer/pacer.h"
 
 #include <stdio.h>
 
@@ -11,6 +13,7 @@ static struct account account;
 
 _Atomic(enum guest_state) guest_state;
 struct meter guest_meter;
+struct hami_job *_Atomic guest_hami;
 GUEST_THREAD_LOCAL bool guest_busy;
 const _Atomic uint32_t *guest_paced = &never_paced;
 
@@ -44,6 +47,7 @@ __attribute__((constructor)) static void remember_slice(void)
     const char *folder = getenv(SLICE_VARIABLE);
     if (folder)
         snprintf(inherited_folder, sizeof inherited_folder, "%s", folder);
+    hami_remember_environment();
     pthread_atfork(NULL, NULL, reset_waking_in_child);
     errno = saved_errno;
 }
@@ -69,6 +73,17 @@ static bool supervisor_suffices(const char *folder)
     return true;
 }
 
+static int join_hami_job(bool supervised, struct error *error)
+{
+    static struct hami_job job;
+    int result = hami_job_join(&job, &account, !supervised, error);
+    if (result > 0) {
+        pacer_meet_peers_in(hami_node_folder());
+        guest_hami = &job;
+    }
+    return result;
+}
+
 static enum guest_state attach(void)
 {
     struct handshake question = {.question = ASK_WHICH_SLICE};
@@ -83,13 +98,15 @@ static enum guest_state attach(void)
     const char *folder = supervised ? question.folder : inherited_folder[0] ? inherited_folder : NULL;
     if (account_open_own(&account, folder, &error) < 0)
         return supervised && supervisor_suffices(folder) ? GUEST_IDLE : refuse_gpu(error.text);
+    if (join_hami_job(supervised, &error) < 0)
+        return refuse_gpu(error.text);
     if (account.depth == 0)
         return GUEST_IDLE;
 
     meter_init(&guest_meter, &account, supervised ? METER_VIEW_ONLY : METER_IN_PROCESS, getpid());
     if (pthread_atfork(before_fork, in_parent, in_child) != 0)
         return refuse_gpu("out of memory");
-    guest_paced = account.depth == 1 ? &account.ledgers[0]->header->paced : &maybe_paced;
+    guest_paced = account.depth == 1 && !guest_hami ? &account.ledgers[0]->header->paced : &maybe_paced;
     return supervised ? GUEST_SUPERVISED : GUEST_CHARGING;
 }
 

@@ -16,6 +16,9 @@ enum guest_state {
 extern _Atomic(enum guest_state) guest_state;
 extern struct meter guest_meter;
 
+/* NULL unless HAMi's variables apply. */
+extern struct hami_job *_Atomic guest_hami;
+
 /* Set while a hook runs on this thread, so that what it calls is not hooked again. */
 extern GUEST_THREAD_LOCAL bool guest_busy;
 

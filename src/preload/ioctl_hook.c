@@ -1,5 +1,7 @@
 /* ioctl: the door through which GPU memory comes and goes. */
 #include "base/log.h"
+#include "hami/monitor.h"
+#include "hami/replies.h"
 #include "nvidia/abi.h"
 #include "nvidia/handshake.h"
 #include "nvidia/node.h"
@@ -108,6 +110,8 @@ static bool judge_ioctl(int fd, unsigned long request, void *argument, struct ou
         outcome->verdict = VERDICT_DONE;
         outcome->error = EPERM;
     } else if (is_rm || is_uvm) {
+        if (guest_hami)
+            hami_before_call(guest_hami);
         (is_rm ? meter_rm_call : meter_uvm_call)(&guest_meter, &caller, request, (uintptr_t)argument,
                                                  outcome);
         if (outcome->has_message)
@@ -118,12 +122,8 @@ static bool judge_ioctl(int fd, unsigned long request, void *argument, struct ou
     return true;
 }
 
-int ioctl_hook(const struct libc_calls *next, int fd, unsigned long request, void *argument)
+static int metered_ioctl(const struct libc_calls *next, int fd, unsigned long request, void *argument)
 {
-    if (guest_busy || !(is_metered_rm_request(request) || is_metered_uvm_request(request) ||
-                        _IOC_TYPE(request) == WSL_IOCTL_TYPE))
-        return next->ioctl(fd, request, argument);
-
     int saved_errno = errno;
     struct outcome outcome;
     outcome.verdict = VERDICT_CONTINUE;
@@ -145,4 +145,26 @@ int ioctl_hook(const struct libc_calls *next, int fd, unsigned long request, voi
     if (outcome.error)
         errno = outcome.error;
     return outcome.error ? -1 : 0;
+}
+
+static void show_reply_to_hami(int fd, unsigned long request, void *argument)
+{
+    int saved_errno = errno;
+    struct caller caller = own_caller(fd);
+    guest_busy = true;
+    if (is_metered_rm_request(request) && is_rm_descriptor(fd))
+        hami_read_reply(guest_hami, &caller, request, argument);
+    guest_busy = false;
+    errno = saved_errno;
+}
+
+int ioctl_hook(const struct libc_calls *next, int fd, unsigned long request, void *argument)
+{
+    if (guest_busy || !(is_metered_rm_request(request) || is_metered_uvm_request(request) ||
+                        _IOC_TYPE(request) == WSL_IOCTL_TYPE))
+        return next->ioctl(fd, request, argument);
+    int result = metered_ioctl(next, fd, request, argument);
+    if (guest_hami && result == 0)
+        show_reply_to_hami(fd, request, argument);
+    return result;
 }

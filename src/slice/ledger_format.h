@@ -21,7 +21,7 @@ enum {
     LEDGER_PAGE = 4096, /* the unit of every amount that is packed into a word */
 };
 
-enum slice_origin { ORIGIN_RUN, ORIGIN_ADMINISTRATOR };
+enum slice_origin { ORIGIN_RUN, ORIGIN_ADMINISTRATOR, ORIGIN_HAMI };
 enum slice_phase { PHASE_CLAIMING, PHASE_WAITING, PHASE_ADMITTED };
 enum slice_enforcer { ENFORCER_LIBRARY, ENFORCER_SUPERVISOR, ENFORCER_DMEM };
 

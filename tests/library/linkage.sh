@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # linkage.sh LIBRARY COMPILER: libgpuslice.so enters every process of a job, so it exports only its hooks,
-# needs only libc, and has no way to end its host or change its signal handlers.
+# needs only glibc 2.17, and has no way to end its host or change its signal handlers.
 set -euo pipefail
 export LC_ALL=C
 
@@ -21,7 +21,7 @@ symbols() {
     nm --dynamic "$1" "$library" | awk '{ sub(/@.*/, "", $NF); print $NF }' | sort
 }
 
-diff <({ printf '%s\n' "${libc_hooks[@]}" && cuda_hooks; } | sort) <(symbols --defined-only) ||
+diff <({ printf '%s\n' "${libc_hooks[@]}" gpuslice_version && cuda_hooks; } | sort) <(symbols --defined-only) ||
     fail "its exports (>) differ from its hooks (<)"
 
 dynamic=$(readelf --dynamic "$library")
@@ -30,6 +30,9 @@ grep -qx libc.so.6 <<<"$needed" || fail "it does not name libc"
 if grep -vE '^(libc\.so\.6|libdl\.so\.2|libpthread\.so\.0|ld-linux.*)$' <<<"$needed"; then
     fail "it needs the libraries above, which are not part of glibc"
 fi
+newest=$(readelf --version-info "$library" | grep -oE 'GLIBC_[A-Z0-9_.]+' | sort -V | tail -n 1)
+[[ $(printf '%s\n' "$newest" GLIBC_2.17 | sort -V | tail -n 1) == GLIBC_2.17 ]] ||
+    fail "it needs $newest, and must load under glibc 2.17: see src/base/old_glibc.h"
 grep -qE 'FLAGS_1.* NOW .*NODELETE' <<<"$dynamic" || fail "it is not linked with -z now -z nodelete"
 
 if symbols --undefined-only | grep -xE 'exit|_exit|errx?|__assert_fail|signal|sigaction|umask|setlocale'; then

@@ -181,6 +181,32 @@ static int view_through_nvml(char **arguments)
     return result;
 }
 
+static int list_processes(char **arguments)
+{
+    nvml_device gpu = NULL;
+    struct nvml_process processes[16];
+    unsigned count = sizeof processes / sizeof *processes;
+    int result = NVML(nvmlInit_v2)();
+    result = result ?: NVML(nvmlDeviceGetHandleByIndex_v2)((unsigned)number(arguments[0]), &gpu);
+    result = result ?: NVML(nvmlDeviceGetComputeRunningProcesses_v3)(gpu, &count, processes);
+    report(" pids=,");
+    for (unsigned i = 0; result == 0 && i < count; i++)
+        report("%u,", processes[i].pid);
+    return result;
+}
+
+/* The simulator reads a kernel's microseconds from its shared memory size. */
+static int launch(char **arguments)
+{
+    int (*launch_kernel)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *,
+                         void *, void *) = cuda_entry("cuLaunchKernel");
+    unsigned microseconds = (unsigned)number(arguments[0]);
+    int result = ensure_context();
+    for (uint64_t left = number(arguments[1]); result == 0 && left > 0; left--)
+        result = launch_kernel(&device, 1, 1, 1, 1, 1, 1, microseconds, NULL, NULL, NULL);
+    return result;
+}
+
 static int get_ipc_handle(char **arguments)
 {
     struct ipc_handle handle = {{0}};
@@ -259,6 +285,8 @@ static const struct step steps[] = {
     {"free-all", 0, free_all},         /* and ids start again */
     {"view", 0, view_through_cuda},    /* of the current device */
     {"nvml", 1, view_through_nvml},    /* INDEX */
+    {"processes", 1, list_processes},  /* INDEX */
+    {"launch", 2, launch},             /* MICROSECONDS COUNT */
     {"ipc-get", 1, get_ipc_handle},    /* ID of a plain allocation */
     {"ipc-open", 1, open_ipc_handle},  /* HANDLE */
     {"export", 2, export_to_socket},   /* ID of a vmm allocation, inherited SOCKET */

@@ -3,12 +3,13 @@
 
 #include <string.h>
 
-enum { GPU_ID_STEP = 0x100, IMPORTED_GPU_MEMORY = 1, IMPORTED_HOST_MEMORY = 2 };
+enum { IMPORTED_GPU_MEMORY = 1, IMPORTED_HOST_MEMORY = 2 };
 
 union parameters {
     struct gpu_ids ids;
     struct gpu_id_info id_info;
     uint32_t id;
+    struct pid_list pids;
     struct uuid_info uuid;
     struct fb_info fb;
     struct fb_info_by_pointer fb_by_pointer;
@@ -43,6 +44,17 @@ static uint32_t describe_gpu_id(struct control *control)
 static uint32_t get_gpu_id(struct control *control)
 {
     control->with.id = (control->target->gpu + 1) * GPU_ID_STEP;
+    return RM_OK;
+}
+
+static uint32_t list_pids(struct control *control)
+{
+    struct pid_list *reply = &control->with.pids;
+    struct process_list list = {.gpu = control->target->gpu};
+    list_processes(&list);
+    for (reply->count = 0;
+         reply->count < list.count && reply->count < sizeof reply->pids / sizeof *reply->pids; reply->count++)
+        reply->pids[reply->count] = list.processes[reply->count].pid;
     return RM_OK;
 }
 
@@ -153,6 +165,7 @@ static const struct {
     {CONTROL_EXPORT_INFO, CLASS_CLIENT, sizeof(struct export_info), describe_export},
     {CONTROL_IMPORT, CLASS_CLIENT, sizeof(struct import_objects), import_object},
     {CONTROL_GPU_ID, CLASS_SUBDEVICE, sizeof(uint32_t), get_gpu_id},
+    {CONTROL_PIDS, CLASS_SUBDEVICE, sizeof(struct pid_list), list_pids},
     {CONTROL_UUID, CLASS_SUBDEVICE, sizeof(struct uuid_info), get_uuid},
     {CONTROL_FB_INFO, CLASS_SUBDEVICE, sizeof(struct fb_info), get_fb_info},
     {CONTROL_FB_INFO_BY_POINTER, CLASS_SUBDEVICE, sizeof(struct fb_info_by_pointer), get_fb_info_by_pointer},

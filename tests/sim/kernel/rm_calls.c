@@ -190,6 +190,16 @@ static int serve_indirect(const struct caller *caller, const struct rm_indirect 
     return error || caller_write(caller, call->argument, inner, call->size) ? error : EFAULT;
 }
 
+/* In the order of instances, which is not that of PCI addresses. */
+static void list_cards(struct card_info cards[MOST_CARDS])
+{
+    for (unsigned i = 0; i < MOST_CARDS; i++)
+        cards[i] = (struct card_info){0};
+    for (unsigned gpu = 0; gpu < machine.gpu_count; gpu++)
+        cards[flip_instance(gpu)] = (struct card_info){
+            .valid = 1, .bus = (uint8_t)(gpu + 1), .gpu_id = (gpu + 1) * GPU_ID_STEP, .minor = gpu};
+}
+
 int serve_rm_call(const struct caller *caller, unsigned request, void *argument)
 {
     switch (request) {
@@ -203,6 +213,9 @@ int serve_rm_call(const struct caller *caller, unsigned request, void *argument)
         if (((struct process_list *)argument)->gpu >= machine.gpu_count)
             return EINVAL;
         list_processes(argument);
+        return 0;
+    case RM_CARD_INFO:
+        list_cards(argument);
         return 0;
     case RM_INDIRECT:
         return serve_indirect(caller, argument);

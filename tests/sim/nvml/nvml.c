@@ -149,6 +149,24 @@ int nvmlDeviceGetMigMode(nvml_device device, unsigned *current, unsigned *pendin
     return result;
 }
 
+/* The real library learns who is there from this control, and only then asks what each holds. */
+static bool keep_listed_processes(struct process_list *list)
+{
+    struct pid_list listed = {0};
+    uint32_t kept = 0;
+    if (rm_command(&rm, rm.gpus[list->gpu].subdevice, CONTROL_PIDS, &listed, sizeof listed) != RM_OK)
+        return false;
+    for (uint32_t i = 0; i < list->count; i++) {
+        uint32_t at = 0;
+        while (at < listed.count && listed.pids[at] != list->processes[i].pid)
+            at++;
+        if (at < listed.count)
+            list->processes[kept++] = list->processes[i];
+    }
+    list->count = kept;
+    return true;
+}
+
 int nvmlDeviceGetComputeRunningProcesses_v3(nvml_device device, unsigned *count,
                                             struct nvml_process *processes)
 {
@@ -156,7 +174,7 @@ int nvmlDeviceGetComputeRunningProcesses_v3(nvml_device device, unsigned *count,
     if (result != NVML_SUCCESS)
         return result;
     struct process_list list = {.gpu = index_of(device)};
-    if (ioctl(rm.fd, SIM_PROCESSES, &list) != 0)
+    if (ioctl(rm.fd, SIM_PROCESSES, &list) != 0 || !keep_listed_processes(&list))
         return NVML_UNKNOWN;
     unsigned room = *count;
     *count = list.count;

@@ -120,6 +120,7 @@ enum rm_command {
     CONTROL_EXPORT = 0x3d0b,
     CONTROL_IMPORT = 0x3d0c,
     CONTROL_GPU_ID = 0x20800142,
+    CONTROL_PIDS = 0x2080018d,
     CONTROL_UUID = 0x2080014a,
     CONTROL_FB_INFO_BY_POINTER = 0x20801301,
     CONTROL_FB_INFO = 0x20801303,
@@ -216,3 +217,19 @@ _Static_assert(sizeof(struct rm_heap) == 184 && sizeof(struct rm_share) == 24, "
 _Static_assert(sizeof(struct memory_parameters) == 128, "NV_MEMORY_ALLOCATION_PARAMS");
 _Static_assert(sizeof(struct uuid_info) == 268 && sizeof(struct fb_info) == 1028, "controls");
 _Static_assert(sizeof(struct uvm_channel) == 56, "UVM_REGISTER_CHANNEL_PARAMS");
+
+struct pid_list {
+    uint32_t kind, id, count, pids[950];
+};
+
+struct card_info {
+    uint32_t valid, domain;
+    uint8_t bus, rest_of_address[7];
+    uint32_t gpu_id;
+    uint64_t apertures[4];
+    uint32_t minor;
+    char name[10];
+};
+
+enum { MOST_CARDS = 32, GPU_ID_STEP = 0x100 };
+#define RM_CARD_INFO _IOWR('F', 0xc8, struct card_info[MOST_CARDS])
