@@ -118,7 +118,10 @@ UNCHECKED struct dlsym_route dlsym_route(void *handle, const char *name, const v
 }
 
 /* The mark by which one copy of this library knows another. */
-EXPORTED const char gpuslice_version[] = GPUSLICE_VERSION;
+EXPORTED const char *gpuslice_version(void)
+{
+    return GPUSLICE_VERSION;
+}
 
 /* Another interposer of dlsym must find libc's before that is redirected here, or the two would loop. */
 __attribute__((constructor)) static void prime_next_dlsym(void)
