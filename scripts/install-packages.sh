@@ -11,6 +11,7 @@ needs_of() {
     lint) echo git:git clang:clang clang-format:clang-format clang-tidy:clang-tidy libclang-rt-dev: \
         shellcheck:shellcheck mypy:mypy ;;
     guest) echo qemu-system-x86:qemu-system-x86_64 busybox-static: cpio:cpio ;;
+    arm64) echo gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc libc6-dev-arm64-cross: qemu-user:qemu-aarch64 ;;
     ruff) echo ruff:ruff ;;
     *) echo "install-packages.sh: unknown group '$1'" >&2 && return 2 ;;
     esac

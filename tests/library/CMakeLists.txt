@@ -4,3 +4,9 @@ if(TARGET preload AND NOT GPUSLICE_SANITIZE)
         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/linkage.sh $<TARGET_FILE:preload> ${CMAKE_C_COMPILER})
     set_tests_properties(library_linkage PROPERTIES LABELS library)
 endif()
+
+# For arm64.sh.
+add_library(stub-driver SHARED EXCLUDE_FROM_ALL stub_driver.c)
+target_link_libraries(stub-driver PRIVATE ${CMAKE_DL_LIBS})
+add_executable(fill-program EXCLUDE_FROM_ALL fill_program.c)
+target_link_libraries(fill-program PRIVATE stub-driver)
