@@ -3,6 +3,7 @@ project(gpuslice VERSION 0.1.0 LANGUAGES C ASM)
 
 include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
+include(cmake/OldGlibc.cmake)
 include(cmake/Rooms.cmake)
 
 set(THREADS_PREFER_PTHREAD_FLAG ON)
@@ -35,11 +36,9 @@ if(preload_sources)
     if(NOT GPUSLICE_SANITIZE)
         # A sanitizer's run time is resolved from the program.
         target_link_options(preload PRIVATE LINKER:-z,defs)
-        # Before glibc 2.34, some of the functions that old_glibc.h names are in these two libraries.
-        target_link_libraries(preload PRIVATE -Wl,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0 -Wl,--as-needed)
-        foreach(part preload hami pacer nvidia slice base)
-            target_compile_options(${part} PRIVATE -include ${PROJECT_SOURCE_DIR}/src/base/old_glibc.h)
-        endforeach()
+        link_as_in_old_glibc(preload dl 2 dladdr@2.2.5 dladdr1@2.3.3 dlerror@2.2.5 dlvsym@2.2.5)
+        link_as_in_old_glibc(preload pthread 0 pthread_create@2.2.5 pthread_detach@2.2.5 pthread_once@2.2.5
+            pthread_mutex_timedlock@2.2.5 pthread_mutex_trylock@2.2.5 pthread_sigmask@2.2.5)
     endif()
     install(TARGETS preload)
 endif()

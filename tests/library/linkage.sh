@@ -30,9 +30,16 @@ grep -qx libc.so.6 <<<"$needed" || fail "it does not name libc"
 if grep -vE '^(libc\.so\.6|libdl\.so\.2|libpthread\.so\.0|ld-linux.*)$' <<<"$needed"; then
     fail "it needs the libraries above, which are not part of glibc"
 fi
-newest=$(readelf --version-info "$library" | grep -oE 'GLIBC_[A-Z0-9_.]+' | sort -V | tail -n 1)
+versions=$(readelf --version-info "$library")
+newest=$(grep -oE 'GLIBC_[A-Z0-9_.]+' <<<"$versions" | sort -V | tail -n 1)
 [[ $(printf '%s\n' "$newest" GLIBC_2.17 | sort -V | tail -n 1) == GLIBC_2.17 ]] ||
-    fail "it needs $newest, and must load under glibc 2.17: see src/base/old_glibc.h"
+    fail "it needs $newest, and must load under glibc 2.17: see cmake/OldGlibc.cmake"
+for file in libdl.so.2 libpthread.so.0; do
+    grep -qF "File: $file" <<<"$versions" || fail "it does not take from $file what glibc 2.17 keeps there"
+done
+if grep -E 'RPATH|RUNPATH' <<<"$dynamic"; then
+    fail "it has a search path of its own"
+fi
 grep -qE 'FLAGS_1.* NOW .*NODELETE' <<<"$dynamic" || fail "it is not linked with -z now -z nodelete"
 
 if symbols --undefined-only | grep -xE 'exit|_exit|errx?|__assert_fail|signal|sigaction|umask|setlocale'; then
