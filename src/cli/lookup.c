@@ -2,6 +2,7 @@
 
 #include "cli/shortage.h"
 #include "slice/account.h"
+#include "survey/user_name.h"
 
 static void explain_absence(const char *name, struct error *error)
 {

@@ -5,8 +5,8 @@
 #include "cli/foreground.h"
 #include "cli/job_environment.h"
 #include "cli/options.h"
-#include "cli/slice_json.h"
 #include "cli/verbs.h"
+#include "survey/slice_json.h"
 
 static const char usage[] =
     "Usage: gpuslice run [OPTION]... -- COMMAND...\n"

@@ -1,22 +1,11 @@
 #include "cli/shortage.h"
 
 #include "base/size.h"
+#include "survey/user_name.h"
 
-#include <pwd.h>
 #include <stdio.h>
 
 enum { MOST_NAMED = 4 };
-
-struct user_name user_name_of(uid_t user)
-{
-    struct user_name name;
-    const struct passwd *entry = getpwuid(user);
-    if (entry)
-        snprintf(name.text, sizeof name.text, "%s", entry->pw_name);
-    else
-        snprintf(name.text, sizeof name.text, "%u", user);
-    return name;
-}
 
 static struct size_text amount_text(struct promise amount, bool of_memory)
 {

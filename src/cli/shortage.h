@@ -2,11 +2,6 @@
 #pragma once
 #include "inventory/inventory.h"
 
-struct user_name {
-    char text[40];
-};
-struct user_name user_name_of(uid_t user);
-
 /* Says what is lacking on the card and who has it. Returns -1. */
 int describe_shortage(const struct registry *registry, const struct card *card, const struct ledger *self,
                       struct promise wanted, struct error *error);

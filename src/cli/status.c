@@ -2,9 +2,9 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "cli/options.h"
-#include "cli/slice_json.h"
-#include "cli/survey.h"
 #include "cli/verbs.h"
+#include "survey/slice_json.h"
+#include "survey/survey.h"
 
 static const char usage[] = "Usage: gpuslice status [--json]\n"
                             "Lists the slices of this machine, with their limits, use and processes.\n";
@@ -113,7 +113,7 @@ int verb_status(char **arguments)
         log_line("unexpected '%s'; status lists all slices", *rest);
         return EXIT_OUR_FAILURE;
     }
-    json_t *survey = survey_slices(&error);
+    json_t *survey = survey_slices(survey_log_damage, &error);
     if (!survey)
         return fail(&error);
     if (as_json)

@@ -1,4 +1,4 @@
-#include "cli/slice_json.h"
+#include "survey/slice_json.h"
 
 #include "base/text.h"
 

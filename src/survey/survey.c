@@ -1,12 +1,13 @@
-#include "cli/survey.h"
+#include "survey/survey.h"
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/process.h"
-#include "cli/shortage.h"
-#include "cli/slice_json.h"
+#include "inventory/inventory.h"
 #include "slice/admin_slice.h"
 #include "slice/holdings.h"
+#include "survey/slice_json.h"
+#include "survey/user_name.h"
 
 struct survey {
     struct registry registry;
@@ -141,13 +142,14 @@ static json_t *describe(const struct survey *survey, const struct ledger *slice)
     return object;
 }
 
-static void report_damage(const struct error *damage)
+void survey_log_damage(const struct error *damage)
 {
     log_line("skipping a slice: %s", damage->text);
 }
 
 /* It has no place in the state folder, and is seen only from inside. */
-static void add_administrators_slice(const struct survey *survey, json_t *slices)
+static void add_administrators_slice(const struct survey *survey, json_t *slices,
+                                     void (*on_damage)(const struct error *))
 {
     char folder[LEDGER_PATH_SIZE];
     struct error damage;
@@ -157,25 +159,39 @@ static void add_administrators_slice(const struct survey *survey, json_t *slices
         ledger_sweep(slice);
         json_array_append_new(slices, describe(survey, slice));
     } else if (found) {
-        report_damage(&damage);
+        on_damage(&damage);
     }
 }
 
-json_t *survey_slices(struct error *error)
+static json_t *json_of_cards(const struct inventory *inventory)
+{
+    json_t *list = json_array();
+    for (const struct card *card = inventory->cards; card < inventory->cards + inventory->count; card++)
+        json_array_append_new(
+            list,
+            json_pack("{si ss so so}", "index", (int)card->index, "uuid",
+                      gpu_uuid_format(&card->memory.uuid).text, "capacity_bytes",
+                      card->memory_known ? json_of_count(card->memory.capacity) : json_null(), "used_bytes",
+                      card->memory_known ? json_of_count(card->memory.used) : json_null()));
+    return list;
+}
+
+json_t *survey_slices(void (*on_damage)(const struct error *), struct error *error)
 {
     static struct survey survey;
     struct state_folder state;
     struct error no_driver;
     if (state_folder_find(&state, false, error) < 0 ||
-        registry_read(&survey.registry, &state, REGISTRY_HOLDINGS, report_damage, error) < 0)
+        registry_read(&survey.registry, &state, REGISTRY_HOLDINGS, on_damage, error) < 0)
         return NULL;
     survey.pid_namespace = own_pid_namespace();
-    inventory_read(&survey.inventory, &no_driver);
+    if (inventory_read(&survey.inventory, &no_driver) < 0)
+        survey.inventory.count = 0;
     json_t *slices = json_array();
-    add_administrators_slice(&survey, slices);
+    add_administrators_slice(&survey, slices, on_damage);
     for (size_t i = 0; i < survey.registry.count; i++)
         json_array_append_new(slices, describe(&survey, survey.registry.slices[i]));
     registry_free(&survey.registry);
-    return json_pack("{so sb so}", "slices", slices, "shared_between_users", state.shared, "state_folder",
-                     json_of_text(state.path));
+    return json_pack("{so so sb so}", "slices", slices, "gpus", json_of_cards(&survey.inventory),
+                     "shared_between_users", state.shared, "state_folder", json_of_text(state.path));
 }
