@@ -1,6 +1,7 @@
 #include "cli/foreground.h"
 
 #include "base/log.h"
+#include "cli/report.h"
 #include "cli/verbs.h"
 #include "cli/witness.h"
 
@@ -155,7 +156,11 @@ int run_in_foreground(struct job *job)
     tenancy_close(&job->tenancy);
     close_all_but(
         (const int[]){STDERR_FILENO, foreground.news, foreground.signals, foreground.witness.socket}, 4);
+    uint64_t started = clock_now();
     follow(&foreground);
+    if (job->reported)
+        report_usage(job->reported->header, clock_now() - started);
+    ledger_close(job->reported);
     witness_dismiss(&foreground.witness);
     return end_like_command(foreground.status);
 }

@@ -11,7 +11,8 @@
 struct job {
     char **command;
     struct tenancy tenancy;
-    bool under_supervisor; /* of an enclosing slice */
+    bool under_supervisor;   /* of an enclosing slice */
+    struct ledger *reported; /* for --report: a mapping that outlasts the slice */
     /* As `run` found them. It blocks every signal for itself and the keeper. */
     sigset_t signal_mask;
     struct sigaction child_action;

@@ -6,6 +6,7 @@
 /* As typed; NULL where absent. */
 struct run_options {
     char *memory, *compute, *burst, *gpus, *name, *join, *enforce, *wait, *oversubscribe, *dry_run, *json;
+    char *report;
     char **command;
 };
 

@@ -21,6 +21,7 @@ static const char usage[] =
     "  --enforce HOW      auto (default), supervisor or library\n"
     "  --wait[=DURATION]  queue until there is room: 30s, 5m, 2h\n"
     "  --oversubscribe    start even if the card is already promised\n"
+    "  --report           at exit, print the peak memory and GPU time to standard error\n"
     "  --dry-run          print the slice as it would be, and run nothing\n"
     "  --json             print the slice as JSON (to standard error, unless --dry-run)\n\n"
     "Examples:\n"
@@ -70,7 +71,8 @@ static int run(struct plan *plan, const struct run_options *options)
     struct job job = {.command = options->command, .under_supervisor = plan->under_supervisor};
     if (claim_slice(plan, &state, &job.tenancy, &error) < 0)
         return fail(&error);
-    if (export_slice(plan, job.tenancy.ledger, library, &error) < 0) {
+    if (export_slice(plan, job.tenancy.ledger, library, &error) < 0 ||
+        (options->report && !(job.reported = ledger_open(job.tenancy.ledger->folder, &error)))) {
         tenancy_end(&job.tenancy);
         return fail(&error);
     }
@@ -105,6 +107,7 @@ int verb_run(char **arguments)
         {"--enforce", OPTION_VALUE, &given.enforce},
         {"--wait", OPTION_VALUE_IF_ATTACHED, &given.wait},
         {"--oversubscribe", OPTION_SWITCH, &given.oversubscribe},
+        {"--report", OPTION_SWITCH, &given.report},
         {"--dry-run", OPTION_SWITCH, &given.dry_run},
         {"--json", OPTION_SWITCH, &given.json},
         {0},
