@@ -12,6 +12,7 @@ all:
 
 deps:
 	@scripts/install-packages.sh build test
+	@scripts/unpack-prometheus.sh
 
 demo:
 	@scripts/install-packages.sh build

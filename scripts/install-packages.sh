@@ -6,8 +6,10 @@ set -euo pipefail
 needs_of() {
     case $1 in
     build) echo gcc:cc libc6-dev:stdio.h make:make cmake:cmake libjansson-dev:jansson.h \
-        pkg-config:pkg-config libfuse3-dev:fuse3/fuse_opt.h ;;
-    test) echo libcmocka-dev:cmocka.h binutils:readelf python3:python3 util-linux:setpriv ;;
+        pkg-config:pkg-config libfuse3-dev:fuse3/fuse_opt.h libncurses-dev:curses.h \
+        libmicrohttpd-dev:microhttpd.h ;;
+    test) echo libcmocka-dev:cmocka.h binutils:readelf python3:python3 util-linux:setpriv tmux:tmux \
+        musl-tools:musl-gcc ;;
     lint) echo git:git clang:clang clang-format:clang-format clang-tidy:clang-tidy libclang-rt-dev: \
         shellcheck:shellcheck mypy:mypy ;;
     guest) echo qemu-system-x86:qemu-system-x86_64 busybox-static: cpio:cpio ;;
