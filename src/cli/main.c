@@ -11,6 +11,8 @@ static const char usage[] = "Usage: gpuslice VERB [OPTION]...\n"
                             "Gives each job a slice of a GPU: a memory quota and a share of GPU time.\n\n"
                             "  run      run a command in a slice\n"
                             "  status   list the slices, with their use\n"
+                            "  top      watch the GPUs and their slices\n"
+                            "  doctor   find out whether a limit holds, and why not\n"
                             "  set      change a running slice's limits\n"
                             "  stop     end all processes of a slice\n\n"
                             "Example: gpuslice run --memory 8G --compute 25 -- python train.py\n"
@@ -34,8 +36,9 @@ static void reserve_standard_descriptors(void)
 
 static int dispatch(char **arguments)
 {
-    static const char *const names[] = {"run", "status", "set", "stop", NULL};
-    static int (*const verbs[])(char **) = {verb_run, verb_status, verb_set, verb_stop};
+    static const char *const names[] = {"run", "status", "set", "stop", "top", "doctor", NULL};
+    static int (*const verbs[])(char **) = {verb_run,  verb_status, verb_set,
+                                            verb_stop, verb_top,    verb_doctor};
     const char *word = arguments[0];
     if (!word) {
         fputs(usage, stderr);

@@ -5,10 +5,12 @@
 /* As with env. */
 enum { EXIT_OUR_FAILURE = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 
+int verb_doctor(char **arguments);
 int verb_run(char **arguments);
 int verb_set(char **arguments);
 int verb_status(char **arguments);
 int verb_stop(char **arguments);
+int verb_top(char **arguments);
 
 /* Prints the error, and returns EXIT_OUR_FAILURE. */
 int fail(const struct error *error);

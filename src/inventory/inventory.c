@@ -71,8 +71,10 @@ static void read_processes(void *nvml, nvml_device device, struct card *card)
     if (CALL(nvml, "nvmlDeviceGetComputeRunningProcesses_v3", (nvml_device, unsigned *, void *), device,
              &count, processes) != 0)
         return;
-    for (unsigned i = 0; i < count && i < MOST_CARD_PROCESSES; i++)
+    for (unsigned i = 0; i < count && i < MOST_CARD_PROCESSES; i++) {
+        card->process_bytes[i] = processes[i].memory;
         card->processes[card->process_count++] = (pid_t)processes[i].pid;
+    }
 }
 
 static int read_card(void *nvml, unsigned index, struct card *card)
@@ -115,6 +117,8 @@ static int ask_nvml(void *result, struct error *error)
         status = CALL(nvml, "nvmlDeviceGetCount_v2", (unsigned *), &count);
     if (status != 0)
         return nvml_failure(nvml, status, "the NVIDIA driver does not start", error);
+    CALL(nvml, "nvmlSystemGetDriverVersion", (char *, unsigned), inventory->driver_version,
+         sizeof inventory->driver_version);
     /* One lost or forbidden card does not hide the others. */
     for (unsigned index = 0; index < count && index < MOST_CARDS; index++) {
         status = read_card(nvml, index, &inventory->cards[inventory->count]);

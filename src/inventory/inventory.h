@@ -15,11 +15,13 @@ struct card {
     struct pci_address pci;
     unsigned process_count;
     pid_t processes[MOST_CARD_PROCESSES];
+    uint64_t process_bytes[MOST_CARD_PROCESSES]; /* UINT64_MAX where the driver does not say */
 };
 
 struct inventory {
     unsigned count;
     struct card cards[MOST_CARDS];
+    char driver_version[80];
 };
 
 struct uuid_list {

@@ -46,6 +46,13 @@ target_link_libraries(sim-nvidia-smi PRIVATE sim-nvml)
 set_target_properties(sim-nvidia-smi PROPERTIES
     OUTPUT_NAME nvidia-smi RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/sim)
 
+add_library(hami-core-standin SHARED clients/hami_core_standin.c)
+set_target_properties(hami-core-standin PROPERTIES
+    OUTPUT_NAME vgpu LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/hami-core-standin)
+target_compile_options(hami-core-standin PRIVATE -fno-sanitize=all)
+target_link_options(hami-core-standin PRIVATE -fno-sanitize=all)
+target_link_libraries(hami-core-standin PRIVATE ${CMAKE_DL_LIBS})
+
 find_program(SYSTEM_PYTHON python3 HINTS /usr/bin)
 file(GLOB topics CONFIGURE_DEPENDS test_*.py)
 foreach(topic ${topics})

@@ -1,0 +1,32 @@
+#include "base/log.h"
+#include "cli/companion.h"
+#include "cli/options.h"
+#include "cli/verbs.h"
+
+#include <unistd.h>
+
+static const char usage[] =
+    "Usage: gpuslice top\n"
+    "Shows each GPU divided among its slices, every second. Through a pipe it prints once.\n"
+    "The arrow and page keys scroll, and q quits. NO_COLOR turns colour off.\n";
+
+int verb_top(char **arguments)
+{
+    char path[PATH_MAX];
+    struct error error;
+    int status;
+    char **rest = options_read(arguments, (const struct option[]){{0}}, usage, &status);
+    if (!rest)
+        return status;
+    if (*rest) {
+        log_line("unexpected '%s'; top shows all slices", *rest);
+        return EXIT_OUR_FAILURE;
+    }
+    if (find_companion("gpuslice-top", path, &error) == 0) {
+        execl(path, path, NULL);
+        error_errno(&error, "cannot run %s", path);
+    }
+    log_line("%s; top is built only where ncursesw is (libncurses-dev), and gpuslice status needs none",
+             error.text);
+    return EXIT_OUR_FAILURE;
+}
