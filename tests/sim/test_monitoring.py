@@ -1,0 +1,243 @@
+"""top, the report of run, and the exporter."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import unittest
+import urllib.error
+import urllib.parse
+import urllib.request
+from pathlib import Path
+
+from harness import (
+    BUILD,
+    CLIENT,
+    CONTEXT,
+    GPUSLICE,
+    OUT_OF_MEMORY,
+    PATIENCE,
+    RAW_CLIENT,
+    Case,
+    Job,
+    main,
+    read_line,
+    uuid,
+)
+
+SOURCE = Path(__file__).resolve().parents[2]
+DEPLOY = SOURCE / "deploy/monitoring"
+EXPORTER = str(BUILD / "gpuslice-exporter")
+TOOLS = f"{os.environ['PATH']}:{SOURCE}/build/tools/usr/bin"
+PROMETHEUS, PROMTOOL = (shutil.which(name, path=TOOLS) for name in ("prometheus", "promtool"))
+HOSTILE = b'a"\\\n\x1b[2J\xff'
+HOSTILE_AS_TEXT = r'a"\\x0a\x1b[2J'
+
+
+def fetch(url):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=PATIENCE) as reply:
+        return reply.read().decode()
+
+
+class Watched(Case):
+    def setUp(self):
+        super().setUp()
+        self.train = self.job("--gpus 0 --memory 20G --compute 30", "train").client()
+        self.train.do("alloc plain 9722")
+        # CUDA asks the driver twice before it gives up.
+        self.assertEqual(self.train.attempt("alloc plain 20480"), OUT_OF_MEMORY)
+
+    def add_trouble(self):
+        Job(self, [GPUSLICE, "run", "--gpus=1", "--memory=1G", "--name", HOSTILE, "--"]).started()
+        (self.state / "slice-broken").mkdir()
+        (self.state / "slice-broken/ledger").write_text("not a ledger")
+
+
+@unittest.skipUnless((BUILD / "gpuslice-top").exists(), "built without ncursesw")
+class Top(Watched):
+    def tmux(self, *words):
+        result = self.command(
+            "tmux", "-u", "-f", "/dev/null", "-S", f"{self.state}/tmux", *words, LC_ALL="C.UTF-8"
+        )
+        self.assert_succeeded(result)
+        return result.stdout
+
+    def open_top(self, *settings):
+        if not shutil.which("tmux"):
+            self.skipTest("needs tmux")
+        command = shlex.join(["env", "-u", "NO_COLOR", *settings, GPUSLICE, "top"])
+        self.tmux("new-session", "-d", "-x", "80", "-y", "24", f"{command}; echo ended with $?; cat")
+        self.addCleanup(self.tmux, "kill-server")
+        self.shows("GPU 1")
+
+    def shows(self, pattern):
+        self.eventually(
+            lambda: re.search(pattern, self.tmux("capture-pane", "-p"), re.M), f"top shows {pattern}"
+        )
+
+    def test_it_follows_the_slices_and_the_window(self):
+        self.open_top()
+        self.shows(r"^A train +10 GiB / 20 GiB +10 GiB +0 / 30% +2 +supervisor$")
+        self.shows(r"^\[A{10}a{10}\.{58}\]$")
+        self.assertRegex(self.tmux("capture-pane", "-p", "-e"), r"\x1b\[32m")
+        self.train.do("alloc plain 10240")
+        self.shows("memory ▅+█")
+        self.tmux("resize-window", "-x", "122", "-y", "30")
+        self.shows(r"^\[A{30}\.{90}\]$")
+        self.tmux("resize-window", "-x", "20", "-y", "3")
+        self.shows(r"\Agpuslice top   A use$")
+        self.tmux("send-keys", "NPage")
+        self.shows(r"\A\[A+\.+\]$")
+        self.tmux("send-keys", "q")
+        self.shows("ended with 0")
+
+    def test_without_colour_and_with_trouble(self):
+        self.add_trouble()
+        self.open_top("NO_COLOR=1")
+        self.shows("its ledger is damaged")
+        self.shows(re.escape(HOSTILE_AS_TEXT))
+        self.shows("^A train")
+        self.assertNotRegex(self.tmux("capture-pane", "-p", "-e"), r"\x1b\[3[0-8]")
+
+    def test_through_a_pipe_it_prints_once(self):
+        self.add_trouble()
+        self.unmanaged().do("alloc plain 8192")
+        result = self.gpuslice("top")
+        self.assert_succeeded(result)
+        self.assertEqual(result.stdout.count("A train"), 1)
+        self.assertRegex(result.stdout, r"\[A+a+#+\.+\]")
+        self.assertIn(HOSTILE_AS_TEXT, result.stdout)
+        self.assertNotIn("\x1b", result.stdout)
+
+    def test_a_share_that_is_not_held_is_not_shown(self):
+        self.job("--gpus 0 --compute 40", "static").client(program=RAW_CLIENT).do("alloc plain 2")
+        self.assertRegex(self.gpuslice("top").stdout, "B static .* not held")
+
+
+class Report(Case):
+    def test_it_gives_the_peak_and_keeps_the_exit_status(self):
+        script = f"{CLIENT} 'alloc plain {2048 - CONTEXT}' 'alloc plain 8192'; exit 3"
+        result = self.run_sliced("--gpus 0 --memory 4G --report", "sh", "-c", script)
+        self.assertEqual(result.returncode, 3)
+        self.assertRegex(result.stderr, "peak memory 2 GiB of 4 GiB, 2 refused; GPU time is measured only")
+
+    def test_it_gives_gpu_time_under_a_share(self):
+        result = self.run_sliced(
+            "--gpus 0 --compute 30 --report", str(BUILD / "pacing/paced-program"), "every_launch", "linked"
+        )
+        self.assert_succeeded(result)
+        self.assertGreater(float(re.search(r"GPU time ([\d.]+) s", result.stderr)[1]), 0)
+
+    def test_a_command_that_is_killed_is_reported_and_only_on_request(self):
+        for options, expected in (("--report", True), ("", False)):
+            result = self.run_sliced(f"--gpus 0 {options}", "sh", "-c", "kill -9 $$")
+            self.assertEqual((result.returncode, "peak memory" in result.stderr), (-9, expected))
+
+
+@unittest.skipUnless(os.path.exists(EXPORTER), "built without libmicrohttpd")
+class Exporter(Watched):
+    def start(self, *words):
+        server = subprocess.Popen(words, env=self.environment, stderr=subprocess.PIPE, bufsize=0)
+        self.addCleanup(server.communicate, timeout=PATIENCE)
+        self.addCleanup(server.kill)
+        return server
+
+    def serve(self):
+        self.server = self.start(EXPORTER, "--listen", "127.0.0.1:0")
+        return re.search(r"127.0.0.1:\d+", read_line(self.server.stderr))[0]
+
+    def test_figures_of_running_slices_only(self):
+        self.add_trouble()
+        self.launch("--gpus 0 --memory 70G --wait", "queued")
+        address = self.serve()
+        self.eventually(lambda: 'state="waiting"' in fetch(f"http://{address}/metrics"), "a slice waits")
+        text = fetch(f"http://{address}/metrics")
+        found = re.findall(rf'^gpuslice_(\w+){{slice="train",.*gpu_uuid="{uuid(0)}"}} (.*)', text, re.M)
+        self.assertEqual(
+            {name: float(value) for name, value in found},
+            {
+                "memory_quota_bytes": 20 << 30,
+                "memory_used_bytes": 10 << 30,
+                "memory_peak_bytes": 10 << 30,
+                "memory_refusals_total": 2,
+                "compute_share_ratio": 0.3,
+                "compute_used_seconds_total": 0,
+                "compute_throttled_seconds_total": 0,
+            },
+        )
+        self.assertEqual(text.count('slice="queued"'), 1)
+        self.assertIn("\ngpuslice_damaged_ledgers 1\n", text)
+        with self.assertRaisesRegex(urllib.error.HTTPError, "404"):
+            fetch(f"http://{address}/other")
+        self.server.terminate()
+        self.assertEqual(self.server.wait(PATIENCE), 0)
+
+    def test_bad_input_is_named(self):
+        for address in ("9478", ":", "127.0.0.1:70000", "127.0.0.1:http"):
+            self.assert_refused(self.command(EXPORTER, "--listen", address), "an IP address and a port")
+        self.assert_refused(self.command(EXPORTER, "--listen", self.serve()), "Address already in use")
+        self.assert_refused(self.command(EXPORTER, "--port"), "unexpected '--port'")
+
+    @unittest.skipUnless(PROMTOOL, "needs promtool")
+    def test_promtool_accepts_the_output_and_the_rules(self):
+        self.add_trouble()
+        self.assert_succeeded(
+            self.command(
+                "bash", "-o", "pipefail", "-c", '"$0" --once | "$1" check metrics', EXPORTER, PROMTOOL
+            )
+        )
+        self.assert_succeeded(self.command(PROMTOOL, "check", "rules", str(DEPLOY / "alerts.yml")))
+
+    def test_the_rules_and_the_dashboard_name_real_metrics(self):
+        exported = set(re.findall(r"# TYPE (\w+)", self.command(EXPORTER, "--once").stdout))
+        for name in ("alerts.yml", "dashboard.json"):
+            self.assertEqual(set(re.findall(r"gpuslice_\w+", (DEPLOY / name).read_text())) - exported, set())
+
+    @unittest.skipUnless(PROMETHEUS, "needs prometheus")
+    def test_prometheus_scrapes_it_alerts_and_answers_the_dashboard(self):
+        self.add_trouble()
+        folder = self.new_folder()
+        (folder / "config").write_text(
+            json.dumps(
+                {
+                    "global": {"scrape_interval": "200ms", "evaluation_interval": "200ms"},
+                    "rule_files": [str(DEPLOY / "alerts.yml")],
+                    "scrape_configs": [
+                        {"job_name": "gpuslice", "static_configs": [{"targets": [self.serve()]}]}
+                    ],
+                }
+            )
+        )
+        server = self.start(
+            PROMETHEUS,
+            f"--config.file={folder}/config",
+            f"--storage.tsdb.path={folder}/data",
+            "--web.listen-address=127.0.0.1:0",
+        )
+        log = ""
+        while "ready to receive" not in log or "Listening on" not in log:
+            log += read_line(server.stderr, log.__str__)
+        address = re.search(r"address=(127.0.0.1:[1-9]\d*)", log)[1]
+
+        def query(expression):
+            return json.loads(fetch(f"http://{address}/api/v1/query?query={urllib.parse.quote(expression)}"))[
+                "data"
+            ]["result"]
+
+        self.eventually(
+            lambda: query('ALERTS{alertname="GpusliceAllocationsRefused",slice="train"}'), "it alerts"
+        )
+        self.assertEqual(
+            {row["metric"]["slice"] for row in query("gpuslice_memory_quota_bytes")},
+            {"train", HOSTILE_AS_TEXT + r"\xff"},
+        )
+        for panel in json.loads((DEPLOY / "dashboard.json").read_text())["panels"]:
+            for target in panel["targets"]:
+                expression = re.sub(r"\$\w+", ".*", target["expr"].replace("$__rate_interval", "1m"))
+                self.eventually(lambda expression=expression: query(expression), f"{expression} has data")
+
+
+if __name__ == "__main__":
+    main("--gpus", "2")
