@@ -24,6 +24,7 @@ from harness import (
 )
 
 HAMI_CORE = str(BUILD / "hami-core-standin/libvgpu.so")
+CAT = "/bin/cat"
 LIMIT = "CUDA_DEVICE_MEMORY_LIMIT"
 PLUGINS = Path("/var/lib/kubelet/device-plugins")
 
@@ -59,7 +60,7 @@ class Doctor(Case):
             (layer / name).write_text(text)
         return layer
 
-    def contained(self, *settings, preload=HAMI_CORE, mode=0o644, mounts="true", program=CLIENT, files=()):
+    def contained(self, *settings, preload=HAMI_CORE, mode=0o644, mounts="true", program=CAT, files=()):
         """A running program with an /etc of its own, which is read-only."""
         layer = self.etc_with({"ld.so.preload": f"{preload}\n"} if preload else dict(files))
         if preload:
@@ -175,6 +176,7 @@ class Containers(Doctor):
         self.cache = self.new_folder(0o777)
         self.variables = [f"{LIMIT}=3000m", f"CUDA_DEVICE_MEMORY_SHARED_CACHE={self.cache}/job.cache"]
 
+    @unsanitized
     def test_hami_core_with_a_read_only_preload_file_raises_no_alarm(self):
         client = self.contained(
             *self.variables,
@@ -187,6 +189,7 @@ class Containers(Doctor):
         self.assert_check(report, "library_mapped", "ok", "HAMi-core's")
         self.assertTrue(report["proven"])
 
+    @unsanitized
     def test_a_mapped_library_that_holds_nothing(self):
         client = self.contained(*self.variables, "STANDIN_HOLDS_NOTHING=1")
         self.assertRegex(self.examine(client)["verdict"], "no limit is proven")
@@ -255,7 +258,7 @@ class Containers(Doctor):
     def test_a_setuid_program(self):
         folder = self.new_folder()
         self.mount("tmpfs", str(folder), "mode=755")
-        program = shutil.copy("/bin/cat", folder)
+        program = shutil.copy(CAT, folder)
         os.chown(program, 4001, 4001)
         os.chmod(program, 0o4755)
         client = self.contained(*self.variables, f"LD_PRELOAD={HAMI_CORE}", preload=None, program=program)
@@ -265,7 +268,7 @@ class Containers(Doctor):
 
     @unsanitized
     def test_a_driver_bound_deeply(self):
-        client = self.contained(*self.variables)
+        client = self.contained(*self.variables, program=CLIENT)
         for step in ("deepbind", "alloc plain 4096"):
             client.do(step)
         report = self.examine(client)
