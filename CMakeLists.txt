@@ -24,7 +24,7 @@ add_room(hami USES nvidia)
 add_room(inventory USES nvidia)
 add_room(supervisor USES inventory)
 add_room(survey USES inventory ${JANSSON_LIBRARY})
-add_room(doctor USES survey supervisor)
+add_room(doctor USES hami survey supervisor)
 add_library(rooms INTERFACE)
 target_link_libraries(rooms INTERFACE supervisor inventory hami pacer nvidia slice base)
 

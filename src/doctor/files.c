@@ -70,9 +70,17 @@ void check_state(struct examination *exam, struct finding *finding)
         snprintf(path, sizeof path, "%s/ledger", exam->admin_folder);
         require_writable(finding, path, "mount a writable folder there");
     }
-    if (exam->by_variables && (cache || subject->library == HAMI_CORE))
-        require_writable(finding, cache ? cache : "/tmp/cudevshr.cache",
+    if (exam->by_variables && (cache || subject->library == HAMI_CORE)) {
+        struct finding of_cache = {0};
+        require_writable(&of_cache, cache ? cache : "/tmp/cudevshr.cache",
                          "mount a writable folder there, or point " CACHE_VARIABLE " at one");
+        /* Our library falls back to a file elsewhere. */
+        if (of_cache.status == FAIL && subject->library == OUR_LIBRARY)
+            note(finding, WARN, of_cache.fix, "%s, so HAMi's monitor does not see this job",
+                 of_cache.evidence);
+        else
+            note(finding, of_cache.status, of_cache.fix, "%s", of_cache.evidence);
+    }
     if (exam->limited || !subject->is_self) {
         if (!finding->evidence[0])
             note(finding, SKIPPED, NULL, "the process names no state");

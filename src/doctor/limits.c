@@ -1,15 +1,13 @@
 /* Which limits were asked for, and by whom. */
 #include "base/size.h"
-#include "base/text.h"
 #include "doctor/checks.h"
+#include "hami/settings.h"
 #include "slice/admin_slice.h"
 
 #include <stdio.h>
 
 #define MEMORY_VARIABLE "CUDA_DEVICE_MEMORY_LIMIT"
 #define COMPUTE_VARIABLE "CUDA_DEVICE_SM_LIMIT"
-
-enum { HAMI_DEVICES = 16 };
 
 static bool is_among(const char *word, const char *const *list)
 {
@@ -58,8 +56,9 @@ static void take_limit(struct examination *exam, struct finding *finding, const 
     char share[32] = "";
     if (compute)
         snprintf(share, sizeof share, " and %u%% compute", compute);
-    note(finding, OK, NULL, "%s asks for %s%s on %.12s", source,
-         memory == LEDGER_NO_LIMIT ? "no quota" : size_format(memory).text, share, gpu);
+    note(finding, OK, NULL, "%s asks for %s%s on %s%.12s", source,
+         memory == LEDGER_NO_LIMIT ? "no quota" : size_format(memory).text, share,
+         gpu[0] == 'G' ? "" : "device ", gpu);
     add_quota(exam, gpu, memory);
     exam->paced |= compute != 0;
 }
@@ -90,75 +89,93 @@ static uint64_t as_hami_core_reads(const char *text)
 }
 
 /* Returns 0 where the variable sets no limit. */
-static uint64_t read_variable(struct examination *exam, struct finding *finding, const char *name,
-                              bool is_memory)
+static uint64_t read_for_hami_core(const struct subject *subject, struct finding *finding, const char *name,
+                                   bool is_memory)
 {
-    const char *text = subject_variable(exam->subject, name);
+    const char *text = subject_variable(subject, name) ?: "";
     const char *fix =
         is_memory ? "write a whole number of MiB, such as 3000m" : "write a whole number from 1 to 100";
-    const char *rest;
-    uint64_t meant = 0;
+    uint64_t meant = 0, read = as_hami_core_reads(text);
     struct error error;
-    struct size size = {0};
-    uint32_t percent = 0;
-    if (!text || !*text || (text_to_u64(text, 10, &meant, &rest) && meant == 0 && strlen(rest) <= 1))
-        return 0;
-    /* A cluster that oversubscribes its cores hands out more than 100. */
-    if (!is_memory && text_to_u64(text, 10, &meant, NULL) && meant >= 100)
-        return 100;
-    if (!is_memory || !text_to_u64(text, 10, &meant, NULL)) {
-        if ((is_memory ? size_parse(text, &size, &error) : percent_parse(text, &percent, &error)) < 0 ||
-            size.millionths) {
-            note(finding, FAIL, fix, "%s='%s' does not parse", name, text);
-            return 0;
-        }
-        meant = is_memory ? size.bytes : percent;
-    }
-    uint64_t read = as_hami_core_reads(text);
-    if (exam->subject->library == HAMI_CORE && read != meant)
+    if ((is_memory ? hami_parse_memory : hami_parse_compute)(text, &meant, &error) < 0)
+        note(finding, FAIL, fix, "%s='%s' does not parse", name, text);
+    else if (is_memory && read != meant)
         note(finding, FAIL, fix, "HAMi-core reads %s='%s' as %s", name, text,
              read ? size_format(read).text : "no limit");
-    return meant;
+    return is_memory ? meant : meant % 100;
+}
+
+/* It fixes its limits before it reads /overrideEnv, so only the environment counts. */
+static void read_as_hami_core(const struct subject *subject, struct finding *finding,
+                              struct hami_limits *limits)
+{
+    uint64_t memory = read_for_hami_core(subject, finding, MEMORY_VARIABLE, true);
+    uint64_t compute = read_for_hami_core(subject, finding, COMPUTE_VARIABLE, false);
+    for (unsigned index = 0; index < HAMI_MAX_GPUS; index++) {
+        char name[48];
+        snprintf(name, sizeof name, MEMORY_VARIABLE "_%u", index);
+        limits->memory[index] = read_for_hami_core(subject, finding, name, true) ?: memory;
+        snprintf(name, sizeof name, COMPUTE_VARIABLE "_%u", index);
+        limits->compute[index] = read_for_hami_core(subject, finding, name, false) ?: compute;
+    }
+}
+
+/* Indices count the container's GPUs, and a container has a node for each of them. */
+static unsigned count_device_nodes(void)
+{
+    unsigned count = 0;
+    for (unsigned minor = 0; minor < MOST_CARDS; minor++) {
+        char node[32];
+        snprintf(node, sizeof node, "/dev/nvidia%u", minor);
+        count += access(node, F_OK) == 0;
+    }
+    return count;
+}
+
+/* Names the variable that gives the quota in force, if one does. */
+static void name_source(const struct subject *subject, unsigned index, uint64_t quota, char name[64])
+{
+    struct error unused;
+    uint64_t bytes;
+    snprintf(name, 64, MEMORY_VARIABLE "_%u", index);
+    if (hami_parse_memory(subject_variable(subject, name) ?: "", &bytes, &unused) == 0 && bytes == quota)
+        return;
+    bool is_plain =
+        hami_parse_memory(subject_variable(subject, MEMORY_VARIABLE) ?: "", &bytes, &unused) == 0 &&
+        bytes == quota;
+    snprintf(name, 64, "%s",
+             !quota     ? "HAMi's environment"
+             : is_plain ? MEMORY_VARIABLE
+                        : "/overrideEnv or the container's record");
 }
 
 static void take_variables(struct examination *exam, struct finding *finding)
 {
-    uint64_t plain_memory = read_variable(exam, finding, MEMORY_VARIABLE, true);
-    uint64_t plain_compute = read_variable(exam, finding, COMPUTE_VARIABLE, false);
-    if (plain_memory)
-        note(finding, OK, NULL, MEMORY_VARIABLE " asks for %s on each GPU without a variable of its own",
-             size_format(plain_memory).text);
-    if (plain_compute)
-        note(finding, OK, NULL, COMPUTE_VARIABLE " asks for %u%% compute", (unsigned)plain_compute);
-    unsigned quotas_before = exam->quota_count;
-    uint32_t without_quota = 0;
-    bool paced = plain_compute % 100;
-    for (unsigned index = 0; index < HAMI_DEVICES; index++) {
-        char name[48], gpu[32];
-        snprintf(name, sizeof name, COMPUTE_VARIABLE "_%u", index);
-        uint64_t compute = read_variable(exam, finding, name, false);
-        if (compute)
-            note(finding, OK, NULL, "%s asks for %u%% compute", name, (unsigned)compute);
-        paced |= compute % 100 != 0;
-        snprintf(name, sizeof name, MEMORY_VARIABLE "_%u", index);
-        uint64_t memory = read_variable(exam, finding, name, true);
-        if (memory)
-            note(finding, OK, NULL, "%s asks for %s", name, size_format(memory).text);
-        snprintf(gpu, sizeof gpu, "%u", index);
-        add_quota(exam, gpu, memory ?: plain_memory ?: LEDGER_NO_LIMIT);
-        without_quota |= (uint32_t)(!memory && !plain_memory) << index;
+    struct hami_settings settings = {.limits.policy = HAMI_OBEY_MONITOR};
+    struct error error;
+    if (exam->subject->library == HAMI_CORE) {
+        read_as_hami_core(exam->subject, finding, &settings.limits);
+    } else if (hami_settings_read(&settings, &error) < 0) {
+        note(finding, FAIL, "correct that variable", "%s", error.text);
+        exam->limited = exam->by_variables = true;
+        return;
     }
-    exam->paced |= paced;
-    exam->by_variables = paced || exam->quota_count > quotas_before;
-    /* Indices count the container's GPUs, and a container has a node for each of them. */
-    unsigned index = 0;
-    for (unsigned minor = 0;
-         !exam->limited && exam->quota_count && minor < MOST_CARDS && index < HAMI_DEVICES; minor++) {
-        char node[32];
-        snprintf(node, sizeof node, "/dev/nvidia%u", minor);
-        if (access(node, F_OK) == 0 && (without_quota >> index++ & 1))
+    const struct hami_limits *limits = &settings.limits;
+    bool any_quota = false;
+    for (unsigned index = 0; index < HAMI_MAX_GPUS; index++) {
+        any_quota |= limits->memory[index] != 0;
+        exam->by_variables |= limits->memory[index] || limits->compute[index];
+    }
+    unsigned devices = MIN(MAX(count_device_nodes(), 1U), (unsigned)HAMI_MAX_GPUS);
+    for (unsigned index = 0; exam->by_variables && index < devices; index++) {
+        char source[64], gpu[16];
+        name_source(exam->subject, index, limits->memory[index], source);
+        snprintf(gpu, sizeof gpu, "%u", index);
+        take_limit(exam, finding, source, gpu, limits->memory[index] ?: LEDGER_NO_LIMIT,
+                   limits->policy == HAMI_NEVER_THROTTLE ? 0 : (uint32_t)limits->compute[index]);
+        if (any_quota && !limits->memory[index] && !exam->limited)
             note(finding, WARN, "set " MEMORY_VARIABLE ", or a variable for every index",
-                 "device %u has no quota: " MEMORY_VARIABLE "_%u is not set", index - 1, index - 1);
+                 "device %u has no quota: " MEMORY_VARIABLE "_%u is not set", index, index);
     }
     exam->limited |= exam->by_variables;
 }

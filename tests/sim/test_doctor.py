@@ -195,6 +195,18 @@ class Containers(Doctor):
         self.assertRegex(self.examine(client)["verdict"], "no limit is proven")
         self.assert_cause(self.examine(client, "--prove"), "proof", "the limit does not hold")
 
+    def test_our_library_under_hamis_name_and_variables(self):
+        self.mount("tmpfs", "/dev/shm", "mode=1777")
+        library = shutil.copy(LIBRARY, self.new_folder() / "libvgpu.so")
+        settings = [*self.variables, f"{LIMIT}_1=4Gi", f"LD_PRELOAD={library}"]
+        report = self.examine(self.contained(*settings, preload=None), "--prove")
+        self.assert_no_alarm(report)
+        self.assert_check(report, "library_mapped", "ok", "gpuslice's")
+        self.assert_check(report, "limits", "ok", "LIMIT_1 asks for 4 GiB on device 1")
+        self.assert_check(report, "proof", "ok", "more than 2.92 GiB.*more than 4 GiB")
+        report = self.examine(self.contained(*settings, f"{LIMIT}_3=lots", preload=None))
+        self.assert_cause(report, "limits", "LIMIT_3.*lots")
+
     def test_control_disabled(self):
         client = self.contained(*self.variables, "CUDA_DISABLE_CONTROL=true", preload=None)
         self.assert_cause(self.examine(client), "disable_control", "leaves the library out")
