@@ -1,7 +1,9 @@
 #include "preload/guest.h"
 
 #include "base/log.h"
+#include "hami/job.h"
 #include "nvidia/handshake.h"
+#include "pacer/pacer.h"
 #include "slice/admin_slice.h"
 
 #include <signal.h>
@@ -14,6 +16,7 @@ static pid_t supervisor;
 
 _Atomic(enum guest_state) guest_state;
 struct meter guest_meter;
+struct hami_job *_Atomic guest_hami;
 GUEST_THREAD_LOCAL bool guest_busy;
 const _Atomic uint32_t *guest_paced = &never_paced;
 
@@ -47,6 +50,7 @@ __attribute__((constructor)) static void remember_slice(void)
     const char *folder = getenv(SLICE_VARIABLE);
     if (folder)
         snprintf(inherited_folder, sizeof inherited_folder, "%s", folder);
+    hami_remember_environment();
     pthread_atfork(NULL, NULL, reset_waking_in_child);
     errno = saved_errno;
 }
@@ -73,6 +77,17 @@ static int open_supervised(const struct handshake *answer, struct error *error)
     return 0;
 }
 
+static int join_hami_job(bool supervised, struct error *error)
+{
+    static struct hami_job job;
+    int result = hami_job_join(&job, &account, !supervised, error);
+    if (result > 0) {
+        pacer_meet_peers_in(hami_node_folder());
+        guest_hami = &job;
+    }
+    return result;
+}
+
 static enum guest_state attach(void)
 {
     struct handshake question = {.question = ASK_WHICH_SLICE};
@@ -87,6 +102,10 @@ static enum guest_state attach(void)
     if ((supervised ? open_supervised(&question, &error)
                     : account_open_own(&account, inherited_folder[0] ? inherited_folder : NULL, &error)) < 0)
         return refuse_gpu(error.text);
+    if (supervised && account.depth == 0)
+        return GUEST_IDLE;
+    if (join_hami_job(supervised, &error) < 0)
+        return refuse_gpu(error.text);
     if (account.depth == 0)
         return GUEST_IDLE;
 
@@ -94,7 +113,7 @@ static enum guest_state attach(void)
     meter_init(&guest_meter, &account, supervised ? METER_BESIDE_SUPERVISOR : METER_IN_PROCESS, getpid());
     if (pthread_atfork(before_fork, in_parent, in_child) != 0)
         return refuse_gpu("out of memory");
-    guest_paced = account.depth == 1 ? &account.ledgers[0]->header->paced : &maybe_paced;
+    guest_paced = account.depth == 1 && !guest_hami ? &account.ledgers[0]->header->paced : &maybe_paced;
     return supervised ? GUEST_SUPERVISED : GUEST_CHARGING;
 }
 

@@ -1,0 +1,34 @@
+# The programs that watch and diagnose. Each is apart from gpuslice, which so needs none of their libraries.
+
+# The doctor runs this inside containers, so it links libc alone.
+add_executable(gpuslice-probe src/probe/main.c)
+target_link_libraries(gpuslice-probe PRIVATE slice)
+install(TARGETS gpuslice-probe)
+
+find_package(PkgConfig)
+if(PkgConfig_FOUND)
+    pkg_check_modules(NCURSESW IMPORTED_TARGET ncursesw)
+    pkg_check_modules(MICROHTTPD IMPORTED_TARGET libmicrohttpd>=0.9.71)
+endif()
+
+if(NCURSESW_FOUND)
+    sources_in(top_sources src/top)
+    add_executable(gpuslice-top ${top_sources})
+    target_link_libraries(gpuslice-top PRIVATE survey PkgConfig::NCURSESW)
+    install(TARGETS gpuslice-top)
+else()
+    message(WARNING "Leaving out gpuslice top: ncursesw is missing")
+endif()
+
+if(MICROHTTPD_FOUND)
+    sources_in(exporter_sources src/exporter)
+    add_executable(gpuslice-exporter ${exporter_sources})
+    target_link_libraries(gpuslice-exporter PRIVATE survey PkgConfig::MICROHTTPD)
+    configure_file(deploy/monitoring/gpuslice-exporter.service.in gpuslice-exporter.service @ONLY)
+    install(TARGETS gpuslice-exporter)
+    install(FILES ${PROJECT_BINARY_DIR}/gpuslice-exporter.service DESTINATION lib/systemd/system)
+    install(FILES deploy/monitoring/alerts.yml deploy/monitoring/dashboard.json
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/gpuslice)
+else()
+    message(WARNING "Leaving out gpuslice-exporter: libmicrohttpd is missing")
+endif()
