@@ -172,6 +172,7 @@ class Job:
 
 class Case(unittest.TestCase):
     enforcer = None
+    without_library = False
     user = ()
 
     def setUp(self):
@@ -213,7 +214,8 @@ class Case(unittest.TestCase):
 
     def slicing(self, options):
         choice = ["--enforce", self.enforcer] if self.enforcer else []
-        return [GPUSLICE, "run", *choice, *shlex.split(options), "--"]
+        unloading = ["env", "-u", "LD_PRELOAD"] if self.without_library else []
+        return [GPUSLICE, "run", *choice, *shlex.split(options), "--", *unloading]
 
     def run_sliced(self, options, *command, **environment):
         return self.command(*self.user, *self.slicing(options), *command, **environment)
@@ -268,6 +270,14 @@ def under_each_enforcer(tests):
         name = f"{tests.__name__}Under{enforcer.title()}"
         case = type(name, (tests, Case), {"enforcer": enforcer, "__module__": tests.__module__})
         setattr(sys.modules[tests.__module__], name, case)
+    return tests
+
+
+def under_the_supervisor_alone(tests):
+    """Adds a case with no library, which would otherwise spare most calls their trip to the supervisor."""
+    name = f"{tests.__name__}UnderSupervisorAlone"
+    fields = {"enforcer": "supervisor", "without_library": True, "__module__": tests.__module__}
+    setattr(sys.modules[tests.__module__], name, type(name, (tests, Case), fields))
     return tests
 
 

@@ -14,6 +14,7 @@ from harness import (
     main,
     needs_root,
     under_each_enforcer,
+    under_the_supervisor_alone,
     uuid,
 )
 
@@ -21,6 +22,7 @@ QUOTAS = {uuid(0): 2048, uuid(1): 4096}
 UNEQUAL = "--gpus 0,1 --memory 0=2G,1=4G"
 
 
+@under_the_supervisor_alone
 @under_each_enforcer
 class Identity:
     def assert_quota_follows_the_card(self, client):

@@ -13,6 +13,7 @@ from harness import (
     codes,
     main,
     under_each_enforcer,
+    under_the_supervisor_alone,
     unsanitized,
 )
 
@@ -21,6 +22,7 @@ ROOM = QUOTA - CONTEXT
 ROUTES = ("plain", "pitched", "array", "async", "pool", "vmm", "mapped", "exported", "managed")
 
 
+@under_the_supervisor_alone
 @under_each_enforcer
 class Quota:
     def test_every_route_is_refused_at_the_quota_and_then_refunded(self):

@@ -1,11 +1,12 @@
 """Shared memory is charged once, for as long as it lives."""
 
-from harness import CONTEXT, main, under_each_enforcer
+from harness import CONTEXT, main, under_each_enforcer, under_the_supervisor_alone
 
 SHARED = 2048
 ROOM = 4096 - CONTEXT
 
 
+@under_the_supervisor_alone
 @under_each_enforcer
 class Sharing:
     def setUp(self):

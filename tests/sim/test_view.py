@@ -1,8 +1,9 @@
 """What a job is told about the size of its GPU."""
 
-from harness import CARD, CLIENT, CONTEXT, answers, main, under_each_enforcer
+from harness import CARD, CLIENT, CONTEXT, answers, main, under_each_enforcer, under_the_supervisor_alone
 
 
+@under_the_supervisor_alone
 @under_each_enforcer
 class View:
     def test_every_query_shows_the_quota_and_the_jobs_own_use(self):
