@@ -135,6 +135,8 @@ __attribute__((used)) struct dlopen_route dlopen_route(const char *path, int fla
                  path ? path : "the program", strerror(redirect_error));
         flags &= ~RTLD_DEEPBIND;
     }
+    if (flags & RTLD_DEEPBIND)
+        guest_note_deepbind();
     errno = saved_errno;
     return (struct dlopen_route){next_dlopen, flags};
 }

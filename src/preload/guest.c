@@ -13,6 +13,7 @@ static const _Atomic uint32_t never_paced = 0, maybe_paced = 1;
 static pthread_mutex_t waking = PTHREAD_MUTEX_INITIALIZER;
 static struct account account;
 static pid_t supervisor;
+static _Atomic bool has_deepbound;
 
 _Atomic(enum guest_state) guest_state;
 struct meter guest_meter;
@@ -117,6 +118,23 @@ static enum guest_state attach(void)
     return supervised ? GUEST_SUPERVISED : GUEST_CHARGING;
 }
 
+static void warn_if_deepbind_escapes_share(void)
+{
+    static atomic_flag told = ATOMIC_FLAG_INIT;
+    bool paced = false;
+    for (unsigned level = 0; guest_account() && level < account.depth; level++)
+        paced |= account.ledgers[level]->header->paced != 0;
+    if (paced && has_deepbound && !atomic_flag_test_and_set(&told))
+        log_line("warning: a library was loaded with RTLD_DEEPBIND; if it links straight to libcuda, its "
+                 "launches are not held to the compute share");
+}
+
+void guest_note_deepbind(void)
+{
+    has_deepbound = true;
+    warn_if_deepbind_escapes_share();
+}
+
 enum guest_state guest_wake(void)
 {
     if (guest_state == GUEST_DORMANT) {
@@ -124,6 +142,7 @@ enum guest_state guest_wake(void)
         if (guest_state == GUEST_DORMANT)
             guest_state = attach();
         pthread_mutex_unlock(&waking);
+        warn_if_deepbind_escapes_share();
     }
     return guest_state;
 }

@@ -31,5 +31,7 @@ enum guest_state guest_wake(void);
 /* Whether the supervisor has been killed, after which no more memory is handed out. Changes errno. */
 bool guest_is_orphaned(void);
 
+void guest_note_deepbind(void);
+
 /* NULL outside a slice. */
 struct account *guest_account(void);

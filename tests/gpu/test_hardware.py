@@ -39,7 +39,11 @@ class Case(unittest.TestCase):
         environment = {**os.environ, **self.environment, "GPUSLICE": GPUSLICE, "SLICE_NAME": name}
         return subprocess.run(
             [*before, GPUSLICE, "run", *options, "--", *map(str, command)],
-            env=environment, capture_output=True, text=True, timeout=90, check=False,
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=90,
+            check=False,
         )
 
     def job(self, name, memory="8G"):
@@ -103,7 +107,9 @@ class Quotas:
         self.assertGreater(view["free"], 1024)
 
     def test_nvidia_smi_shows_the_quota(self):
-        done = self.sliced("3G", "nvidia-smi", "--query-gpu=memory.total,memory.used", "--format=csv,noheader")
+        done = self.sliced(
+            "3G", "nvidia-smi", "--query-gpu=memory.total,memory.used", "--format=csv,noheader"
+        )
         self.assertEqual(done.stdout.splitlines()[0], "3072 MiB, 0 MiB")
 
     def test_a_quota_too_small_for_a_context_says_so(self):
@@ -175,8 +181,13 @@ class Guest(Case):
 class Mps(Case):
     def control(self, line):
         return subprocess.run(
-            ["nvidia-cuda-mps-control"], input=line, env={**os.environ, **self.environment},
-            capture_output=True, text=True, timeout=30, check=True,
+            ["nvidia-cuda-mps-control"],
+            input=line,
+            env={**os.environ, **self.environment},
+            capture_output=True,
+            text=True,
+            timeout=30,
+            check=True,
         ).stdout
 
     def test_the_quota_holds_under_mps(self):
