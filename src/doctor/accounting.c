@@ -127,13 +127,22 @@ static bool maps_accounts(const char *line, void *unused)
     return name && (strcmp(name, "/ledger") == 0 || strstr(name, "/libvgpu.so"));
 }
 
+static struct finding *damage_finding;
+
+static void note_damage(const struct error *damage)
+{
+    note(damage_finding, WARN, "end that slice's job, and remove its folder", "a slice is skipped: %s",
+         damage->text);
+}
+
 void check_unsliced_processes(struct examination *exam, struct finding *finding)
 {
     struct state_folder state;
     struct error error;
     scoped_registry struct registry registry = {0};
+    damage_finding = finding;
     if (state_folder_find(&state, false, &error) < 0 ||
-        registry_read(&registry, &state, REGISTRY_HOLDINGS, NULL, &error) < 0) {
+        registry_read(&registry, &state, REGISTRY_HOLDINGS, note_damage, &error) < 0) {
         note(finding, SKIPPED, NULL, "%s", error.text);
         return;
     }

@@ -217,6 +217,8 @@ void check_limits(struct examination *exam, struct finding *finding)
     if (subject->supervisor_killed)
         note(finding, FAIL, "start the job again",
              "the slice's supervisor has been killed, so GPU calls fail");
+    else if (subject->environment_erased && subject->library)
+        note(finding, SKIPPED, NULL, ENVIRONMENT_ERASED);
     else if (subject->slices.depth && !subject->supervised && !subject_variable(subject, SLICE_VARIABLE))
         note(finding, FAIL, "keep the environment (sudo -E), or use --enforce supervisor",
              "the process descends from slice '%s' but has lost " SLICE_VARIABLE,

@@ -69,7 +69,9 @@ void check_preload(struct examination *exam, struct finding *finding)
     bool named = check_list(exam, finding, PRELOAD_FILE, listed);
     if ((variable && check_list(exam, finding, "LD_PRELOAD", variable)) || named)
         return;
-    if (cause && cause != ENOENT) {
+    if (exam->subject->environment_erased && exam->subject->library) {
+        note(finding, SKIPPED, NULL, ENVIRONMENT_ERASED);
+    } else if (cause && cause != ENOENT) {
         char why[128];
         snprintf(why, sizeof why, PRELOAD_FILE " cannot be read (%s)", strerror(cause));
         note_without_library(exam, finding, "make it a file of mode 644; it need not be writable", why);
@@ -158,4 +160,8 @@ void check_driver_loading(struct examination *exam, struct finding *finding)
              "the program loads the driver at run time, and RTLD_DEEPBIND would get past HAMi-core");
     else
         note(finding, OK, NULL, "the program has not loaded the driver at run time");
+    if (exam->paced && subject->library == OUR_LIBRARY)
+        note(finding, OK, NULL,
+             "a library opened with RTLD_DEEPBIND that links to libcuda escapes the compute share, which "
+             "only the job's own log can show");
 }

@@ -43,7 +43,7 @@ static int confine(const struct subject *subject, struct error *error)
     return child < 0 ? error_errno(error, "cannot fork") : 0;
 }
 
-static _Noreturn void become_probe(const struct examination *exam, int output)
+static _Noreturn void become_probe(const struct examination *exam, int output, bool bare)
 {
     static char words[MOST_QUOTAS][80];
     char *arguments[MOST_QUOTAS + 2] = {"gpuslice-probe"};
@@ -59,6 +59,8 @@ static _Noreturn void become_probe(const struct examination *exam, int output)
     dup2(output, STDERR_FILENO);
     if (exam->subject->is_self || confine(exam->subject, &error) == 0) {
         alarm(PATIENCE_SECONDS);
+        if (bare)
+            unsetenv("LD_PRELOAD");
         if (!exam->limited)
             execl("/proc/self/exe", "gpuslice", "run", "--memory", "2G", "--", exam->request->probe,
                   "all=" TRIAL_QUOTA, NULL);
@@ -70,7 +72,7 @@ static _Noreturn void become_probe(const struct examination *exam, int output)
     _exit(1);
 }
 
-static bool read_answer(const struct examination *exam, struct finding *finding, const char *line)
+static bool read_answer(const struct examination *exam, struct finding *finding, const char *line, bool bare)
 {
     char outcome[32], gpu[48], figure[24], status[16];
     uint64_t quota;
@@ -78,6 +80,7 @@ static bool read_answer(const struct examination *exam, struct finding *finding,
         !text_to_u64(figure, 10, &quota, NULL))
         return false;
     const char *who = !exam->limited           ? "a trial slice"
+                      : bare                   ? "a child without LD_PRELOAD"
                       : exam->subject->is_self ? "a child"
                                                : "a child with the process's root, user and environment";
     if (strcmp(outcome, "refused") == 0)
@@ -93,13 +96,13 @@ static bool read_answer(const struct examination *exam, struct finding *finding,
     return true;
 }
 
-static void run_probe(const struct examination *exam, struct finding *finding)
+static void run_probe(const struct examination *exam, struct finding *finding, bool bare)
 {
     static char text[1 << 16];
     scoped_fd int output = memfd_create("probe", MFD_CLOEXEC);
     pid_t child = output < 0 ? -1 : fork();
     if (child == 0)
-        become_probe(exam, output);
+        become_probe(exam, output, bare);
     if (child < 0 || waitpid(child, NULL, 0) < 0 || lseek(output, 0, SEEK_SET) < 0 ||
         file_read_from(output, text, sizeof text) < 0) {
         note(finding, WARN, "ask again", "cannot run the probe: %s", strerror(errno));
@@ -108,7 +111,7 @@ static void run_probe(const struct examination *exam, struct finding *finding)
     const char *message = NULL;
     bool answered = false;
     for (char *rest, *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
-        if (read_answer(exam, finding, line))
+        if (read_answer(exam, finding, line, bare))
             answered = true;
         else if (!message)
             message = line;
@@ -119,6 +122,17 @@ static void run_probe(const struct examination *exam, struct finding *finding)
         note(finding, WARN, NULL, "%s", message);
     else if (finding->status == OK && exam->subject->supervised && !exam->subject->is_self)
         note(finding, OK, NULL, "the library refused it, as the supervisor sees only the job's own children");
+}
+
+/* From outside, a container's card has its true size, and its indices are not the host's. */
+static bool nearly_fills_a_quota(const struct examination *exam, const struct card *card)
+{
+    for (unsigned p = 0; p < card->process_count; p++)
+        for (unsigned i = 0; card->processes[p] == exam->subject->pid && i < exam->quota_count; i++)
+            if (card->process_bytes[p] <= exam->quotas[i].bytes &&
+                exam->quotas[i].bytes - card->process_bytes[p] < ROOM_FOR_CONTEXT)
+                return true;
+    return false;
 }
 
 static bool leaves_room(const struct examination *exam)
@@ -132,7 +146,8 @@ static bool leaves_room(const struct examination *exam)
     /* A trial slice goes through admission, and a slice's context comes out of its own promise. */
     for (unsigned i = 0; exam->limited && !slices->depth && i < exam->inventory.count; i++) {
         const struct card_memory *memory = &exam->inventory.cards[i].memory;
-        if (memory->used && memory->used + ROOM_FOR_CONTEXT > memory->capacity)
+        if ((memory->used && memory->used + ROOM_FOR_CONTEXT > memory->capacity) ||
+            nearly_fills_a_quota(exam, &exam->inventory.cards[i]))
             return false;
     }
     return true;
@@ -143,6 +158,8 @@ void check_proof(struct examination *exam, struct finding *finding)
     const struct subject *subject = exam->subject;
     if (!exam->request->prove)
         note(finding, SKIPPED, "add --prove", "with --pid the proof runs only on request");
+    else if (subject->environment_erased)
+        note(finding, SKIPPED, "run the doctor inside the job", ENVIRONMENT_ERASED);
     else if (!exam->inventory.count || (!exam->limited && exam->failed))
         note(finding, SKIPPED, NULL, "there is no %s to try", exam->inventory.count ? "limit" : "GPU");
     else if (exam->limited && !exam->quota_count)
@@ -156,5 +173,8 @@ void check_proof(struct examination *exam, struct finding *finding)
     else if (!exam->request->probe)
         note(finding, WARN, "install it beside gpuslice", "gpuslice-probe is missing");
     else
-        run_probe(exam, finding);
+        run_probe(exam, finding, false);
+    /* The library answers for itself beside a supervisor, which only a child without it reaches. */
+    if (finding->status == OK && subject->is_self && subject->supervised && subject->library)
+        run_probe(exam, finding, true);
 }

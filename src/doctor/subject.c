@@ -46,8 +46,10 @@ static int read_environment(struct subject *subject)
     if (length < 0 || !(subject->environment = (char **)calloc((size_t)length + 1, sizeof(char *))))
         return -1;
     size_t count = 0;
-    for (char *entry = block; entry < block + length; entry += strlen(entry) + 1)
+    for (char *entry = block; entry < block + length; entry += strlen(entry) + 1) {
         subject->environment[count++] = entry;
+        subject->environment_erased |= !subject->is_self && !strchr(entry, '=');
+    }
     return 0;
 }
 

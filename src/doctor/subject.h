@@ -4,6 +4,8 @@
 
 #include <limits.h>
 
+#define ENVIRONMENT_ERASED "the process has overwritten its environment, as setproctitle does"
+
 enum library_kind { NO_LIBRARY, OUR_LIBRARY, HAMI_CORE };
 
 struct subject {
@@ -13,6 +15,7 @@ struct subject {
     char status[16384]; /* /proc/PID/status */
     char *environment_block;
     char **environment;
+    bool environment_erased; /* as setproctitle does, which keeps the real one out of sight */
     enum library_kind library;
     char library_path[PATH_MAX];
     bool library_replaced, maps_cuda;

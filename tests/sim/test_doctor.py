@@ -108,7 +108,8 @@ class Healthy(Doctor):
             with self.subTest(enforcer):
                 report = self.read(self.run_sliced("--memory 4G --gpus all", GPUSLICE, "doctor", "--json"))
                 self.assert_no_alarm(report)
-                self.assertEqual(report["proof"]["evidence"].count("refused more than 4 GiB"), 2)
+                self.assertEqual(report["proof"]["evidence"].count("a child was given 2 MiB"), 2)
+                self.assert_check(report, "proof", "ok", "refused more than 4 GiB")
 
                 job = self.job("--memory 4G --gpus 1")
                 client = job.client()
@@ -120,6 +121,29 @@ class Healthy(Doctor):
                 self.assertEqual(self.slices()[job.name]["gpus"][0]["refusals"], 0)
                 self.assertTrue(self.examine(client, "--prove")["proven"])
                 self.assertEqual(self.used(job.name, gpu=1), 1024 + CONTEXT)
+
+    def test_the_supervisor_is_tried_as_well_as_the_library(self):
+        for enforcer, refusals in (("library", 1), ("supervisor", 2)):
+            self.enforcer = enforcer
+            report = self.read(self.run_sliced("--memory 4G --gpus 0", GPUSLICE, "doctor", "--json"))
+            self.assertEqual(report["proof"]["evidence"].count("refused more than 4 GiB"), refusals)
+        self.assert_check(report, "proof", "ok", "a child without LD_PRELOAD")
+
+    @unsanitized
+    def test_a_program_that_sets_its_title_over_its_environment(self):
+        script = '$0 = "worker"; $| = 1; print "0\\n"; <STDIN>'
+        hami = ["env", f"{LIMIT}=1g", f"LD_PRELOAD={LIBRARY}"]
+        self.mount("tmpfs", "/dev/shm", "mode=1777")
+        for job, prefix in (
+            (self.job("--enforce library --memory 2G --gpus 0"), []),
+            (self.job("--enforce supervisor --memory 2G --compute 30 --gpus 0"), []),
+            (Job(self, ()), hami),
+        ):
+            client = job.client(*prefix, "perl", "-e", program=script)
+            client.answer()
+            report = self.examine(client, "--prove")
+            self.assert_no_alarm(report)
+            self.assert_check(report, "proof", "skipped", "overwritten its environment")
 
     def test_the_proof_leaves_a_nearly_full_slice_alone(self):
         client = self.job("--memory 2G --gpus 0").client()
@@ -161,6 +185,22 @@ class Escapes(Doctor):
         stray.do("alloc plain 1024")
         self.assert_check(self.examine(), "unsliced", "warn", f"process {stray.pid} holds 1.5 GiB of GPU 0")
         self.assert_cause(self.examine(stray), "limits", "no limit reaches")
+
+    def test_a_damaged_ledger_is_named_and_hides_nothing(self):
+        (self.state / "slice-broken").mkdir()
+        (self.state / "slice-broken/ledger").write_text("not a ledger")
+        stray = self.unmanaged()
+        stray.do("alloc plain 1024")
+        report = self.examine()
+        self.assert_check(report, "unsliced", "warn", f"slice-broken/ledger is damaged.*process {stray.pid} ")
+        self.assertEqual(report["proof"]["status"], "ok")
+
+    def test_a_deep_binding_is_not_said_to_be_paced(self):
+        for options, said in (("", False), ("--compute 30", True)):
+            report = self.read(
+                self.run_sliced(f"--memory 2G --gpus 0 {options}", GPUSLICE, "doctor", "--json")
+            )
+            self.assertEqual("escapes the compute share" in report["driver_loading"]["evidence"], said)
 
     def test_a_name_stays_text(self):
         result = self.command(
@@ -206,6 +246,13 @@ class Containers(Doctor):
         self.assert_check(report, "proof", "ok", "more than 2.92 GiB.*more than 4 GiB")
         report = self.examine(self.contained(*settings, f"{LIMIT}_3=lots", preload=None))
         self.assert_cause(report, "limits", "LIMIT_3.*lots")
+
+    @unsanitized
+    def test_the_proof_leaves_a_nearly_full_container_alone(self):
+        self.mount("tmpfs", "/dev/shm", "mode=1777")
+        client = self.contained(*self.variables, f"LD_PRELOAD={LIBRARY}", preload=None, program=CLIENT)
+        client.do("alloc plain 1800")
+        self.assert_check(self.examine(client, "--prove"), "proof", "skipped", "another process needs")
 
     def test_control_disabled(self):
         client = self.contained(*self.variables, "CUDA_DISABLE_CONTROL=true", preload=None)
