@@ -10,7 +10,7 @@
 enum { DRIVER_MAJOR = 195, RM_IOCTL_TYPE = 'F', WSL_IOCTL_TYPE = 'G' };
 
 enum rm_call {
-    RM_ALLOC_MEMORY = 0x27,
+
     RM_FREE = 0x29,
     RM_CONTROL = 0x2a,
     RM_ALLOC = 0x2b,
@@ -19,9 +19,9 @@ enum rm_call {
     RM_INDIRECT = 0xd3,
 };
 
-/* Every call that the meter reads. */
-#define METERED_RM_CALLS                                                                                     \
-    RM_ALLOC_MEMORY, RM_FREE, RM_CONTROL, RM_ALLOC, RM_DUP_OBJECT, RM_VID_HEAP_CONTROL, RM_INDIRECT
+/* Every call that the meter reads. RM_ALLOC_MEMORY (0x27) is not among them: given the class of GPU memory,
+ * as by Vulkan, it makes a handle to the whole heap and allocates nothing. */
+#define METERED_RM_CALLS RM_FREE, RM_CONTROL, RM_ALLOC, RM_DUP_OBJECT, RM_VID_HEAP_CONTROL, RM_INDIRECT
 
 #define RM_REQUEST(call, size) _IOC(_IOC_READ | _IOC_WRITE, RM_IOCTL_TYPE, call, size)
 
@@ -42,11 +42,6 @@ enum rm_command {
     CONTROL_GET_UUID = 0x2080014a,
     CONTROL_MEMORY_INFO_BY_POINTER = 0x20801301,
     CONTROL_MEMORY_INFO = 0x20801303,
-};
-
-struct uvm_validate_range {
-    uint64_t base, length;
-    uint32_t status;
 };
 
 /* NVOS21 ends at `rights`, and keeps the size and the status where `rights` is. */
@@ -104,11 +99,6 @@ struct rm_heap {
         } in_range;
         uint8_t rest[128];
     };
-};
-
-struct rm_alloc_memory {
-    uint32_t client, parent, handle, class;
-    uint8_t rest[40];
 };
 
 struct rm_free {
@@ -191,7 +181,7 @@ struct rm_import_many {
 _Static_assert(sizeof(struct rm_alloc) == 48, "NVOS64");
 _Static_assert(sizeof(struct rm_memory_parameters) == 128, "NV_MEMORY_ALLOCATION_PARAMS");
 _Static_assert(sizeof(struct rm_heap) == 184, "NVOS32");
-_Static_assert(sizeof(struct rm_alloc_memory) == 56, "NVOS02 with a descriptor");
+
 _Static_assert(sizeof(struct rm_control) == 32, "NVOS54");
 _Static_assert(sizeof(struct rm_export_many) == 2128, "EXPORT_OBJECTS_TO_FD");
 _Static_assert(sizeof(struct rm_import_many) == 652, "IMPORT_OBJECTS_FROM_FD");

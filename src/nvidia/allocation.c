@@ -128,19 +128,6 @@ void on_alloc(struct call *call)
     }
 }
 
-/* CUDA and Vulkan use this old call for host memory only. It arrives on /dev/nvidiaN, where the GPU's
- * UUID cannot be asked for. */
-void on_alloc_memory(struct call *call)
-{
-    struct rm_alloc_memory alloc;
-    if (!call_read_argument(call, &alloc, sizeof alloc))
-        return;
-    if (alloc.class == CLASS_GPU_MEMORY)
-        call_refuse_unreadable(call, "memory allocation");
-    else
-        call->outcome->verdict = VERDICT_IGNORE;
-}
-
 static void free_object(struct call *call, uint64_t name, void *argument, const uint32_t *status)
 {
     struct meter *meter = call->meter;

@@ -19,7 +19,7 @@ static inline struct call call_begin(struct meter *meter, struct caller *caller,
     outcome->verdict = VERDICT_CONTINUE;
     outcome->error = 0;
     outcome->has_message = false;
-    outcome->refused_at_next_call = false;
+
     return (struct call){meter, caller, outcome, request, address, {0}};
 }
 
@@ -56,7 +56,7 @@ void forget_object(struct object *object, void *meter);
 
 /* allocation.c */
 void on_alloc(struct call *call);
-void on_alloc_memory(struct call *call);
+
 void on_heap_control(struct call *call);
 void on_free(struct call *call);
 
@@ -72,4 +72,3 @@ void on_memory_info(struct call *call, struct rm_control *control);
 bool charge_ranges_on(struct call *call, int gpu);
 void confirm_ranges(struct call *call);
 void on_semaphore_pool(struct call *call);
-void on_validate_range(struct call *call);

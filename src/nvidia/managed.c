@@ -156,18 +156,6 @@ void on_semaphore_pool(struct call *call)
         remember_address(&call->meter->semaphore_pools, base);
 }
 
-void on_validate_range(struct call *call)
-{
-    struct uvm_validate_range range;
-    call->meter->validates_ranges = true;
-    if (!call_read(call, call->address, &range, sizeof range) ||
-        !take_address(&call->meter->refused_ranges, range.base))
-        return;
-    range.status = RM_NO_MEMORY;
-    if (call_write(call, call->address, &range, sizeof range))
-        call_finish(call, 0);
-}
-
 static bool add_range(struct call *call, uint64_t start, uint64_t end)
 {
     struct meter *meter = call->meter;
@@ -190,13 +178,12 @@ void meter_map(struct meter *meter, struct caller *caller, uint64_t start, uint6
         return;
     call_lock(&call);
     cut_out(meter, start, end);
-    take_address(&meter->refused_ranges, start);
+
     if (meter->role == METER_BESIDE_SUPERVISOR && holds_memory(meter))
         outcome->verdict = VERDICT_IGNORE;
     if (!take_address(&meter->semaphore_pools, start) && !add_range(&call, start, end)) {
         cut_out(meter, start, end);
-        remember_address(&meter->refused_ranges, start);
-        outcome->refused_at_next_call = meter->validates_ranges;
+
         call_finish(&call, ENOMEM);
     }
     call_unlock(&call);

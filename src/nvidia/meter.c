@@ -82,9 +82,7 @@ void meter_rm_call(struct meter *meter, struct caller *caller, unsigned long req
     case RM_ALLOC:
         on_alloc(&call);
         break;
-    case RM_ALLOC_MEMORY:
-        on_alloc_memory(&call);
-        break;
+
     case RM_VID_HEAP_CONTROL:
         on_heap_control(&call);
         break;
@@ -122,9 +120,7 @@ void meter_uvm_call(struct meter *meter, struct caller *caller, unsigned long re
         outcome->verdict = VERDICT_IGNORE;
     if (call.request == UVM_ALLOC_SEMAPHORE_POOL)
         on_semaphore_pool(&call);
-    else if (call.request == UVM_VALIDATE_VA_RANGE)
-        on_validate_range(&call);
-    else if (!has_context && meter->role != METER_BESIDE_SUPERVISOR)
+    else if (call.request == UVM_REGISTER_CHANNEL && !has_context && meter->role != METER_BESIDE_SUPERVISOR)
         refuse_uncharged_context(&call);
     call_unlock(&call);
 }

@@ -35,9 +35,6 @@ enum verdict {
 struct outcome {
     enum verdict verdict;
     int error; /* an errno value, or 0 */
-    /* CUDA reports a failed mapping as an unknown error. So where this is set, a mapping at a fixed address
-     * seems to succeed but is not made, and the meter refuses the driver call that follows it. */
-    bool refused_at_next_call;
     bool has_message;
     struct error message; /* for the job's standard error */
 };
@@ -70,8 +67,7 @@ struct meter {
 
     struct managed_range *_Atomic ranges;
     _Atomic size_t range_count;
-    struct recent_addresses semaphore_pools, refused_ranges;
-    bool validates_ranges;
+    struct recent_addresses semaphore_pools;
 };
 
 void meter_init(struct meter *meter, struct account *account, enum meter_role role, pid_t pid);

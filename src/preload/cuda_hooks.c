@@ -168,6 +168,14 @@ WRAPPER(drop_primary)
     return real(device);
 }
 
+/* Only the error code is mended here: CUDA reports a refused mapping as an unknown error. */
+WRAPPER(managed)
+{
+    unsigned refused_before = guest_mappings_refused;
+    int result = real(pointer, bytes, flags);
+    return result != CUDA_OK && guest_mappings_refused != refused_before ? CUDA_OUT_OF_MEMORY : result;
+}
+
 /* The variant that the documented rules give, for a driver that hands out addresses it does not export. */
 static int variant_by_rule(const char *base, int version, uint64_t flags)
 {

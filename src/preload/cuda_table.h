@@ -41,7 +41,8 @@
     X(cuGetProcAddress, cuGetProcAddress, 0, 0, look_up_v1)                                                  \
     X(cuGetProcAddress_v2, cuGetProcAddress, 12000, 0, look_up)
 
-#define CUDA_HOOKS(X) CUDA_LAUNCHES(X) CUDA_LIFETIMES(X)
+#define CUDA_HOOKS(X)                                                                                        \
+    CUDA_LAUNCHES(X) CUDA_LIFETIMES(X) X(cuMemAllocManaged, cuMemAllocManaged, 0, 0, managed)
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): these are parameter lists. */
 #define GEOMETRY_PARAMETERS                                                                                  \
@@ -82,6 +83,8 @@
 #define ARGUMENTS_destroy_green_context context
 #define PARAMETERS_drop_primary int device
 #define ARGUMENTS_drop_primary device
+#define PARAMETERS_managed void *pointer, size_t bytes, unsigned flags
+#define ARGUMENTS_managed pointer, bytes, flags
 #define PARAMETERS_look_up_v1 const char *name, void **address, int version, uint64_t flags
 #define ARGUMENTS_look_up_v1 name, address, version, flags
 #define PARAMETERS_look_up PARAMETERS_look_up_v1, int *status

@@ -19,6 +19,7 @@ _Atomic(enum guest_state) guest_state;
 struct meter guest_meter;
 struct hami_job *_Atomic guest_hami;
 GUEST_THREAD_LOCAL bool guest_busy;
+GUEST_THREAD_LOCAL unsigned guest_mappings_refused;
 const _Atomic uint32_t *guest_paced = &never_paced;
 
 /* Programs such as setproctitle overwrite the environment before they first use the GPU. */

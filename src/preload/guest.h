@@ -22,6 +22,9 @@ extern struct hami_job *_Atomic guest_hami;
 /* Set while a hook runs on this thread, so that what it calls is not hooked again. */
 extern GUEST_THREAD_LOCAL bool guest_busy;
 
+/* How often this thread has been refused managed memory. */
+extern GUEST_THREAD_LOCAL unsigned guest_mappings_refused;
+
 /* Never NULL. While it reads 0, a launch goes straight to the driver. */
 extern const _Atomic uint32_t *guest_paced;
 

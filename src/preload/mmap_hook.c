@@ -18,7 +18,7 @@ static void note_unmapping(void *address, size_t length)
     errno = saved_errno;
 }
 
-enum mapping { MAPPING_OTHER, MAPPING_MANAGED, MAPPING_REFUSED, MAPPING_FEIGNED };
+enum mapping { MAPPING_OTHER, MAPPING_MANAGED, MAPPING_REFUSED };
 
 static enum mapping judge_mapping(uintptr_t start, size_t length, int *flags, int fd)
 {
@@ -33,10 +33,7 @@ static enum mapping judge_mapping(uintptr_t start, size_t length, int *flags, in
             log_line("%s", outcome.message.text);
         if (outcome.verdict == VERDICT_IGNORE)
             *flags |= ALREADY_READ_MAPPING;
-        if (outcome.verdict != VERDICT_DONE)
-            result = MAPPING_MANAGED;
-        else
-            result = outcome.refused_at_next_call && (*flags & MAP_FIXED) ? MAPPING_FEIGNED : MAPPING_REFUSED;
+        result = outcome.verdict == VERDICT_DONE ? MAPPING_REFUSED : MAPPING_MANAGED;
     }
     guest_busy = false;
     errno = result == MAPPING_REFUSED ? ENOMEM : saved_errno;
@@ -50,13 +47,17 @@ void *mmap_hook(const struct libc_calls *next, void *address, size_t length, int
     bool may_be_managed = offset && (uintptr_t)offset == (uintptr_t)address && !guest_busy;
     enum mapping kind =
         may_be_managed ? judge_mapping((uintptr_t)address, length, &flags, fd) : MAPPING_OTHER;
-    if (kind == MAPPING_REFUSED || kind == MAPPING_FEIGNED)
-        return kind == MAPPING_FEIGNED ? address : MAP_FAILED;
+    if (kind == MAPPING_REFUSED) {
+        guest_mappings_refused++;
+        return MAP_FAILED;
+    }
     void *mapped;
     /* A signal can interrupt the wait for a supervisor, and no caller expects that of mmap. */
     do
         mapped = next->mmap(address, length, protection, flags, fd, offset);
     while (may_be_managed && mapped == MAP_FAILED && errno == EINTR);
+    if (may_be_managed && mapped == MAP_FAILED && errno == ENOMEM)
+        guest_mappings_refused++;
     if (kind == MAPPING_MANAGED ? mapped == MAP_FAILED : mapped != MAP_FAILED && (flags & MAP_FIXED))
         note_unmapping(address, length);
     return mapped;

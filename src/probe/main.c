@@ -6,12 +6,13 @@
 #include "base/scope.h"
 #include "base/size.h"
 #include "base/text.h"
+#include "nvidia/handshake.h"
 #include "slice/gpu_uuid.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
 
-enum { OUT_OF_MEMORY = 2, ATTACH_GLOBAL = 1, FUNCTION_MISSING = 500 };
+enum { OUT_OF_MEMORY = 2, ATTACH_GLOBAL = 1, FUNCTION_MISSING = 500, UNKNOWN_ERROR = 999 };
 #define SMALL (2 * MIB)
 
 /* The lookup goes through whichever library is preloaded, as a CUDA runtime's does. */
@@ -60,6 +61,13 @@ static int ask_for(uint64_t bytes)
     return status;
 }
 
+/* With no library to mend the code, CUDA reports a supervisor's refusal of a mapping as unknown. */
+static bool is_refusal(int status)
+{
+    return status == OUT_OF_MEMORY || (status == UNKNOWN_ERROR && !dlsym(RTLD_DEFAULT, "gpuslice_version") &&
+                                       handshake(&(struct handshake){.question = ASK_WHICH_SLICE}) == 0);
+}
+
 static const char *try_quota(int device, uint64_t quota, int *status)
 {
     void *context = NULL;
@@ -70,7 +78,7 @@ static const char *try_quota(int device, uint64_t quota, int *status)
     *status = CALL(cuda, "cuCtxSetCurrent", (void *), context) ?: ask_for(SMALL);
     if (*status == 0) {
         *status = ask_for(quota + SMALL);
-        outcome = *status == 0 ? "granted" : *status == OUT_OF_MEMORY ? "refused" : "other-error";
+        outcome = *status == 0 ? "granted" : is_refusal(*status) ? "refused" : "other-error";
     }
     CALL(cuda, "cuDevicePrimaryCtxRelease_v2", (int), device);
     return outcome;

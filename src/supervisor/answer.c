@@ -141,7 +141,7 @@ void answer_call(const struct seccomp_notif *call, struct seccomp_notif_resp *re
     struct outcome outcome;
     outcome.verdict = VERDICT_CONTINUE;
     outcome.has_message = false;
-    outcome.refused_at_next_call = false;
+
     struct remote_caller remote = {
         {read_remote, write_remote, drive_remote, anchor_remote, -1, (pid_t)call->pid, false},
         tracee_of_thread((pid_t)call->pid, &outcome.message),
@@ -162,8 +162,6 @@ void answer_call(const struct seccomp_notif *call, struct seccomp_notif_resp *re
     *response = (struct seccomp_notif_resp){.id = call->id};
     if (outcome.verdict != VERDICT_DONE)
         response->flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
-    else if (outcome.refused_at_next_call && (call->data.args[3] & MAP_FIXED))
-        response->val = (int64_t)call->data.args[0];
     else
         response->error = -outcome.error;
 }

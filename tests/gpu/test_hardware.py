@@ -31,6 +31,7 @@ def fields(line):
 
 class Case(unittest.TestCase):
     enforcer = "auto"
+    managed_refusal = 2
     environment: dict = {}  # noqa: RUF012
 
     def sliced(self, memory, *command, before=()):
@@ -103,7 +104,7 @@ class Quotas:
 
     def test_managed_memory_past_the_quota_is_an_ordinary_refusal(self):
         (filled, _, view), _ = self.client("2G", "fill managed 128 4096", "free-all", "view")
-        self.assertEqual(filled["code"], 2)
+        self.assertEqual(filled["code"], self.managed_refusal)
         self.assertGreater(view["free"], 1024)
 
     def test_nvidia_smi_shows_the_quota(self):
@@ -153,6 +154,7 @@ class SupervisorAlone(Quotas, Case):
     """With no library, every call takes the supervisor's way."""
 
     enforcer = "supervisor"
+    managed_refusal = 999
 
     def sliced(self, memory, *command, before=()):
         return super().sliced(memory, "env", "-u", "LD_PRELOAD", *command, before=before)

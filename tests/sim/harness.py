@@ -25,6 +25,7 @@ GPUSLICE, LIBRARY, SIMULATOR, CLIENT, RAW_CLIENT = (
 )
 CARD, CONTEXT = 81920, 518
 OUT_OF_MEMORY, RM_NO_MEMORY = 2, 0x51
+MAPPING_FAILED = 999  # What CUDA makes of refused managed memory where no library mends the code.
 ENFORCERS = ("library", "supervisor")
 PATIENCE = 30  # Seconds until something counts as hung. No test measures time.
 

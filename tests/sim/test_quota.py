@@ -6,6 +6,7 @@ import time
 from harness import (
     CLIENT,
     CONTEXT,
+    MAPPING_FAILED,
     OUT_OF_MEMORY,
     SIMULATOR,
     Process,
@@ -30,7 +31,8 @@ class Quota:
             with self.subTest(route):
                 steps = [f"fill {route} 64 4096", "alloc plain 64", "free-all", f"alloc plain {ROOM}"]
                 result = self.run_sliced("--memory 2G", CLIENT, *steps)
-                self.assertEqual(codes(result), [OUT_OF_MEMORY, OUT_OF_MEMORY, 0, 0], result.stderr)
+                refusal = MAPPING_FAILED if route == "managed" and self.without_library else OUT_OF_MEMORY
+                self.assertEqual(codes(result), [refusal, OUT_OF_MEMORY, 0, 0], result.stderr)
                 self.assertEqual(answers(result)[0].granted, ROOM // 64 * 64)
 
     def test_a_thousand_rounds_end_where_they_began(self):

@@ -8,7 +8,7 @@ from harness import (
     CLIENT,
     CONTEXT,
     GPUSLICE,
-    OUT_OF_MEMORY,
+    MAPPING_FAILED,
     RAW_CLIENT,
     RM_NO_MEMORY,
     Case,
@@ -63,7 +63,7 @@ class Supervisor(Case):
         client = self.job("--memory 2G").client(*bare_environment())
         client.do("rounds managed 1024 20")
         client.do("alloc managed 1024")
-        self.assertEqual(client.attempt("alloc managed 1024"), OUT_OF_MEMORY)
+        self.assertEqual(client.attempt("alloc managed 1024"), MAPPING_FAILED)
         client.do("free-all")
         self.assert_room(client, ROOM)
 
