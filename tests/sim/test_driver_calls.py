@@ -1,6 +1,6 @@
 """The forms of driver call that CUDA does not use but Vulkan and others do."""
 
-from harness import BUILD, RM_NO_MEMORY, main, under_each_enforcer
+from harness import BUILD, RM_NO_MEMORY, Case, main, under_each_enforcer
 
 DYNAMIC_RAW_CLIENT = str(BUILD / "raw-client-dynamic")
 
@@ -69,6 +69,35 @@ class DriverCalls:
         self.client.do("alloc plain 512")
         view = self.client.do("view")
         self.assertEqual((view.total, view.free, view.old_total, view.old_free), (2048, 1536, 2048, 1536))
+
+
+class LibraryAndSupervisorInOneProcess(Case):
+    enforcer = "supervisor"
+
+    def setUp(self):
+        super().setUp()
+        self.client = self.job("--memory 2G", "mixed").client(program=DYNAMIC_RAW_CLIENT)
+        self.first = self.client.do("alloc plain 512")
+        self.client.do("way kernel")
+        self.second = self.client.do("alloc plain 1024")
+
+    def test_each_call_is_charged_once(self):
+        self.assertEqual(self.used("mixed"), 1536)
+        for way in ("libc", "kernel"):
+            self.client.do(f"way {way}")
+            self.assertEqual(self.client.attempt("alloc plain 514"), RM_NO_MEMORY)
+
+    def test_a_free_through_libc_refunds_either(self):
+        self.client.do("way libc")
+        self.client.do(f"free {self.second.id}")
+        self.assertEqual(self.used("mixed"), 512)
+        self.client.do(f"free {self.first.id}")
+        self.assertEqual(self.used("mixed"), 0)
+
+    def test_freeing_the_device_refunds_both(self):
+        self.client.do("way libc")
+        self.client.do("drop device")
+        self.assertEqual(self.used("mixed"), 0)
 
 
 if __name__ == "__main__":

@@ -101,6 +101,7 @@ class Supervisor(Case):
         for client in clients:
             client.do("device 0")
         supervisor.kill()
+        self.eventually(lambda: not os.path.exists(f"/proc/{supervisor.pid}"), "the supervisor is reaped")
         for client in clients:
             self.assertNotEqual(client.attempt("alloc plain 64"), 0)
             self.assertNotEqual(client.attempt("alloc managed 64"), 0)

@@ -16,7 +16,7 @@ static struct rm_gpu *gpu = rm.gpus;
 
 static int call(unsigned long request, void *argument, const uint32_t *status)
 {
-    return ioctl(rm.fd, request, argument) == 0 ? (int)*status : RM_OPERATING_SYSTEM;
+    return rm_ioctl(&rm, request, argument) == 0 ? (int)*status : RM_OPERATING_SYSTEM;
 }
 
 /* Vulkan's way, in which the driver chooses the handle. */
@@ -163,7 +163,14 @@ static int view(char **arguments)
     return (int)status;
 }
 
+static int choose_way(char **arguments)
+{
+    rm.bypasses_libc = strcmp(arguments[0], "kernel") == 0;
+    return 0;
+}
+
 static const struct step steps[] = {
+    {"way", 1, choose_way},            /* libc, or kernel for raw system calls */
     {"device", 1, select_gpu},         /* INDEX in PCI order */
     {"alloc", 2, allocate},            /* FORM SIZE */
     {"rounds", 3, repeat},             /* FORM SIZE COUNT: allocate and free */

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* Every process starts from the same handle, as real ones do, so a handle alone names nothing. */
@@ -20,7 +21,7 @@ uint32_t rm_create(struct rm_client *client, uint32_t parent, uint32_t class, vo
                             .handle = class == CLASS_CLIENT ? 0 : rm_new_handle(client),
                             .class = class,
                             .parameters = parameters};
-    if (ioctl(client->fd, RM_ALLOC, &call) != 0)
+    if (rm_ioctl(client, RM_ALLOC, &call) != 0)
         return RM_OPERATING_SYSTEM;
     *handle = call.handle;
     return call.status;
@@ -29,7 +30,7 @@ uint32_t rm_create(struct rm_client *client, uint32_t parent, uint32_t class, vo
 uint32_t rm_destroy(struct rm_client *client, uint32_t parent, uint32_t handle)
 {
     struct rm_free call = {.client = client->handle, .parent = parent, .handle = handle};
-    return ioctl(client->fd, RM_FREE, &call) == 0 ? call.status : RM_OPERATING_SYSTEM;
+    return rm_ioctl(client, RM_FREE, &call) == 0 ? call.status : RM_OPERATING_SYSTEM;
 }
 
 uint32_t rm_command(struct rm_client *client, uint32_t handle, uint32_t command, void *parameters,
@@ -40,7 +41,7 @@ uint32_t rm_command(struct rm_client *client, uint32_t handle, uint32_t command,
                               .command = command,
                               .parameters = parameters,
                               .size = (uint32_t)size};
-    return ioctl(client->fd, RM_CONTROL, &call) == 0 ? call.status : RM_OPERATING_SYSTEM;
+    return rm_ioctl(client, RM_CONTROL, &call) == 0 ? call.status : RM_OPERATING_SYSTEM;
 }
 
 uint32_t rm_duplicate(struct rm_client *client, uint32_t parent, uint32_t source_client,
@@ -48,7 +49,7 @@ uint32_t rm_duplicate(struct rm_client *client, uint32_t parent, uint32_t source
 {
     *handle = rm_new_handle(client);
     struct rm_dup call = {client->handle, parent, *handle, source_client, source_handle, 0, 0};
-    return ioctl(client->fd, RM_DUP, &call) == 0 ? call.status : RM_OPERATING_SYSTEM;
+    return rm_ioctl(client, RM_DUP, &call) == 0 ? call.status : RM_OPERATING_SYSTEM;
 }
 
 uint32_t rm_query_sizes(struct rm_client *client, unsigned gpu, struct rm_sizes *sizes)
@@ -105,4 +106,11 @@ void rm_close(struct rm_client *client)
 {
     rm_destroy(client, client->handle, client->handle);
     close(client->fd);
+}
+
+int rm_ioctl(const struct rm_client *client, unsigned long request, void *argument)
+{
+    if (client->bypasses_libc)
+        return (int)syscall(SYS_ioctl, client->fd, request, argument, 0);
+    return ioctl(client->fd, request, argument);
 }

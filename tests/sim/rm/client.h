@@ -7,6 +7,8 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
+#include <stdbool.h>
+
 struct rm_gpu {
     uint32_t instance, device, subdevice;
     uint8_t uuid[UUID_BYTES];
@@ -15,6 +17,7 @@ struct rm_gpu {
 
 struct rm_client {
     int fd;
+    bool bypasses_libc;
     uint32_t handle;
     _Atomic uint32_t last_handle;
     struct machine machine;
@@ -37,3 +40,5 @@ uint32_t rm_command(struct rm_client *client, uint32_t handle, uint32_t command,
 uint32_t rm_duplicate(struct rm_client *client, uint32_t parent, uint32_t source_client,
                       uint32_t source_handle, uint32_t *handle);
 uint32_t rm_query_sizes(struct rm_client *client, unsigned gpu, struct rm_sizes *sizes);
+
+int rm_ioctl(const struct rm_client *client, unsigned long request, void *argument);
