@@ -4,15 +4,15 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all deps demo test test-gpu test-yama install clean
+.PHONY: all deps demo test test-gpu test-cluster test-yama install clean
 
 all:
 	@cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(CMAKE_FLAGS)
 	@cmake --build $(BUILD) --parallel $(JOBS)
 
 deps:
-	@scripts/install-packages.sh build test
-	@scripts/unpack-prometheus.sh
+	@scripts/install-packages.sh build kubelet slurm test
+	@scripts/unpack-packages.sh prometheus:prometheus promtool:promtool
 
 demo:
 	@scripts/install-packages.sh build
@@ -21,11 +21,16 @@ demo:
 
 test: deps
 	@$(MAKE) all
-	@scripts/run-tests.sh $(BUILD) --parallel $(JOBS) --label-exclude gpu
+	@scripts/run-tests.sh $(BUILD) --parallel $(JOBS) --label-exclude 'gpu|cluster'
 
 test-gpu: deps
 	@$(MAKE) all
 	@scripts/run-tests.sh $(BUILD) --label-regex gpu
+
+test-cluster: deps
+	@for rig in tests/cluster/*/install.sh; do $$rig || exit; done
+	@$(MAKE) all
+	@scripts/run-tests.sh $(BUILD) --parallel $(JOBS) --label-regex cluster
 
 test-yama:
 	@scripts/install-packages.sh build guest

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# install-packages.sh GROUP...: installs the Debian or Ubuntu packages that the groups need and this machine lacks.
+# install-packages.sh GROUP|NEED...: installs those of the Debian or Ubuntu packages that this machine lacks.
 set -euo pipefail
 
 # Each need is PACKAGE:PROOF. The proof is a program or a header, so a tool installed another way counts too.
@@ -8,6 +8,9 @@ needs_of() {
     build) echo gcc:cc libc6-dev:stdio.h make:make cmake:cmake libjansson-dev:jansson.h \
         pkg-config:pkg-config libfuse3-dev:fuse3/fuse_opt.h libncurses-dev:curses.h \
         libmicrohttpd-dev:microhttpd.h ;;
+    kubelet) echo libnghttp2-dev:nghttp2/nghttp2.h libprotobuf-c-dev:protobuf-c/protobuf-c.h \
+        protobuf-c-compiler:protoc-c ;;
+    slurm) echo libslurm-dev:slurm/spank.h ;;
     test) echo libcmocka-dev:cmocka.h binutils:readelf python3:python3 util-linux:setpriv tmux:tmux \
         musl-tools:musl-gcc ;;
     lint) echo git:git clang:clang clang-format:clang-format clang-tidy:clang-tidy libclang-rt-dev: \
@@ -15,6 +18,7 @@ needs_of() {
     guest) echo qemu-system-x86:qemu-system-x86_64 busybox-static: cpio:cpio ;;
     arm64) echo gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc libc6-dev-arm64-cross: qemu-user:qemu-aarch64 ;;
     ruff) echo ruff:ruff ;;
+    *:*) echo "$1" ;;
     *) echo "install-packages.sh: unknown group '$1'" >&2 && return 2 ;;
     esac
 }

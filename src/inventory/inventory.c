@@ -93,7 +93,7 @@ static int read_card(void *nvml, unsigned index, struct card *card)
     CALL(nvml, "nvmlDeviceGetPciInfo_v3", (nvml_device, void *), device, &pci);
     CALL(nvml, "nvmlDeviceGetMigMode", (nvml_device, unsigned *, unsigned *), device, &mig, &pending);
     card->index = index;
-    card->pci = (struct pci_address){pci.domain, pci.bus, pci.device};
+    card->pci = (struct pci_address){pci.domain, pci.bus, pci.device, 0};
     card->is_mig = mig;
     read_memory(nvml, device, card);
     read_processes(nvml, device, card);

@@ -1,14 +1,14 @@
 /* The machine's NVIDIA GPUs, as NVML shows them to this process. */
 #pragma once
+#include "inventory/pci.h"
 #include "slice/admission.h"
 
 enum { MOST_CARDS = 64, MOST_CARD_PROCESSES = 256 };
 
-struct pci_address {
-    uint32_t domain, bus, device;
-};
+enum vendor { VENDOR_NVIDIA, VENDOR_AMD, VENDOR_INTEL, VENDOR_ASCEND };
 
 struct card {
+    enum vendor vendor;
     unsigned index; /* as nvidia-smi numbers it */
     struct card_memory memory;
     bool memory_known, is_mig;

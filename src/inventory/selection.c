@@ -6,28 +6,7 @@
 
 #define SEE_LIST "; nvidia-smi -L lists the GPUs"
 
-/* [domain:]bus:device[.function] */
-static bool parse_pci(const char *text, struct pci_address *address)
-{
-    uint64_t parts[3];
-    uint64_t function = 0;
-    unsigned count = 0;
-    for (;; text++) {
-        if (count == COUNT_OF(parts) || !text_to_u64(text, 16, &parts[count], &text) ||
-            parts[count++] > UINT32_MAX)
-            return false;
-        if (*text != ':')
-            break;
-    }
-    if (count < 2 || (*text && (*text != '.' || !text_to_u64(text + 1, 16, &function, NULL))) || function)
-        return false;
-    *address = (struct pci_address){count == 3 ? (uint32_t)parts[0] : 0, (uint32_t)parts[count - 2],
-                                    (uint32_t)parts[count - 1]};
-    return true;
-}
-
-/* Returns -1 if the word has none of the forms. */
-static int names_card(const char *word, const struct card *card)
+int word_names_card(const char *word, const struct card *card)
 {
     struct gpu_uuid_text uuid = gpu_uuid_format(&card->memory.uuid);
     struct pci_address address;
@@ -38,8 +17,8 @@ static int names_card(const char *word, const struct card *card)
         return strncasecmp(word, uuid.text, strlen(word)) == 0;
     if (strlen(word) == strlen(uuid.text + 4))
         return strcasecmp(word, uuid.text + 4) == 0;
-    if (parse_pci(word, &address))
-        return memcmp(&address, &card->pci, sizeof address) == 0;
+    if (pci_parse(word, &address))
+        return pci_equal(address, card->pci);
     return -1;
 }
 
@@ -55,7 +34,7 @@ static int append_card(const struct inventory *inventory, char *item, struct car
         return error_set(error, ENOTSUP,
                          "%s is a MIG device, which gpuslice does not meter; run it without a slice", word);
     for (const struct card *card = inventory->cards; card < inventory->cards + inventory->count; card++) {
-        int match = names_card(word, card);
+        int match = word_names_card(word, card);
         if (match < 0)
             return error_set(error, EINVAL, "'%s' is not a GPU's index, UUID or PCI address" SEE_LIST, word);
         if (match && found)

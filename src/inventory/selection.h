@@ -8,6 +8,10 @@ struct card_list {
     const struct card *cards[MOST_CARDS];
 };
 
+/* Whether the word is the card's index, UUID, UUID prefix or PCI address; -1 if it has none of those forms.
+ */
+int word_names_card(const char *word, const struct card *card);
+
 /* Indices, UUIDs, UUID prefixes or PCI addresses, between commas. */
 int card_list_parse(const struct inventory *inventory, const char *text, struct card_list *list,
                     struct error *error);

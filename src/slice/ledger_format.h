@@ -21,7 +21,7 @@ enum {
     LEDGER_PAGE = 4096, /* the unit of every amount that is packed into a word */
 };
 
-enum slice_origin { ORIGIN_RUN, ORIGIN_ADMINISTRATOR, ORIGIN_HAMI };
+enum slice_origin { ORIGIN_RUN, ORIGIN_ADMINISTRATOR, ORIGIN_HAMI, ORIGIN_SLURM, ORIGIN_CONTAINER };
 enum slice_phase { PHASE_CLAIMING, PHASE_WAITING, PHASE_ADMITTED };
 enum slice_enforcer { ENFORCER_LIBRARY, ENFORCER_SUPERVISOR, ENFORCER_DMEM };
 
@@ -62,7 +62,8 @@ struct ledger_header {
     _Atomic uint32_t covers_any_gpu;
     _Atomic uint32_t any_gpu_compute;
     _Atomic uint64_t any_gpu_memory;
-    uint8_t spare[56];
+    uint32_t slurm_job, slurm_step; /* with ORIGIN_SLURM */
+    uint8_t spare[48];
     char name[LEDGER_NAME_SIZE];
     char command[256];
     char parent[LEDGER_PATH_SIZE]; /* the enclosing slice's folder, or empty */
