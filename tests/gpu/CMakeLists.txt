@@ -7,8 +7,22 @@ if(VULKAN_HEADERS)
     target_link_libraries(vulkan-client PRIVATE ${CMAKE_DL_LIBS})
 endif()
 
-foreach(group Library Supervisor SupervisorAlone Guest Mps)
-    add_test(NAME gpu-${group} COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_hardware.py ${group})
-    set_tests_properties(gpu-${group} PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 600
-                         ENVIRONMENT GPUSLICE_BUILD=${PROJECT_BINARY_DIR})
+function(add_gpu_test name)
+    # python3 from the PATH, where PyTorch is.
+    add_test(NAME gpu-${name} COMMAND python3 -B ${ARGN})
+    set_tests_properties(gpu-${name} PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 600 RUN_SERIAL ON
+        ENVIRONMENT GPUSLICE_BUILD=${PROJECT_BINARY_DIR})
+endfunction()
+
+file(GLOB topics CONFIGURE_DEPENDS test_*.py)
+foreach(topic ${topics})
+    get_filename_component(name ${topic} NAME_WE)
+    string(REGEX REPLACE "^test_" "" name ${name})
+    if(name STREQUAL hardware)
+        foreach(group Library Supervisor SupervisorAlone Guest Mps)
+            add_gpu_test(${group} ${topic} ${group})
+        endforeach()
+    else()
+        add_gpu_test(${name} ${topic})
+    endif()
 endforeach()
