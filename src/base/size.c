@@ -208,3 +208,15 @@ int duration_parse(const char *text, uint64_t *nanoseconds, struct error *error)
     }
     return error_set(error, EINVAL, "'%s' has an unknown unit; write %s", text, example);
 }
+
+int switch_parse(const char *text, bool *on, struct error *error)
+{
+    static const char *const words[] = {"no", "yes", "false", "true", "off", "on", "0", "1"};
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (strcasecmp(text, words[i]) == 0) {
+            *on = i % 2;
+            return 0;
+        }
+    }
+    return error_set(error, EINVAL, "write yes or no, not '%.64s'", text);
+}

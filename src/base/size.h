@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define KIB (UINT64_C(1) << 10)
@@ -34,3 +35,6 @@ int percent_parse(const char *text, uint32_t *percent, struct error *error);
 
 /* Reads "500ms", "30s", "5m", "2h" or "1d". A bare number is seconds. */
 int duration_parse(const char *text, uint64_t *nanoseconds, struct error *error);
+
+/* Reads "yes" or "no", and also "true", "false", "on", "off", "1" and "0". */
+int switch_parse(const char *text, bool *on, struct error *error);
