@@ -2,65 +2,6 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "cli/verbs.h"
-
-#include <stdio.h>
-#include <string.h>
-
-enum { MOST_OPTIONS = 16 };
-
-static const struct option *find_option(const struct option *options, const char *word)
-{
-    const char *names[MOST_OPTIONS + 2] = {"--help"};
-    char name[64];
-    snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
-    for (size_t i = 0; options[i].name && i < MOST_OPTIONS; i++) {
-        if (strcmp(options[i].name, name) == 0)
-            return &options[i];
-        names[i + 1] = options[i].name;
-    }
-    log_line("there is no option %s; did you mean %s?", name, text_nearest(name, names));
-    return NULL;
-}
-
-/* Returns how many words it took, or 0. */
-static int read_option(char **words, const struct option *options)
-{
-    static char no_value[] = "";
-    const struct option *option = find_option(options, words[0]);
-    if (!option)
-        return 0;
-    char *attached = strchr(words[0], '=');
-    bool takes_next = option->kind == OPTION_VALUE && !attached;
-    const char *fault = *option->value                              ? "is given twice; give it once"
-                        : attached && option->kind == OPTION_SWITCH ? "takes no value"
-                        : takes_next && (!words[1] || !strncmp(words[1], "--", 2)) ? "needs a value"
-                                                                                   : NULL;
-    if (fault) {
-        log_line("%s %s", option->name, fault);
-        return 0;
-    }
-    *option->value = takes_next ? words[1] : attached ? attached + 1 : no_value;
-    return 1 + takes_next;
-}
-
-char **options_read(char **arguments, const struct option *options, const char *usage, int *status)
-{
-    *status = EXIT_OUR_FAILURE;
-    while (*arguments && (*arguments)[0] == '-') {
-        if (strcmp(*arguments, "--") == 0)
-            return arguments + 1;
-        if (strcmp(*arguments, "--help") == 0 || strcmp(*arguments, "-h") == 0) {
-            *status = fputs(usage, stdout) < 0;
-            return NULL;
-        }
-        int taken = read_option(arguments, options);
-        if (!taken)
-            return NULL;
-        arguments += taken;
-    }
-    return arguments;
-}
 
 char *options_read_around_name(char **arguments, const struct option *options, const char *usage, int *status)
 {

@@ -1,21 +1,6 @@
-/* Long options. getopt_long would accept abbreviations, which a later flag could make ambiguous. */
 #pragma once
-#include "base/error.h"
+#include "base/options.h"
 
-#include <stdbool.h>
-
-enum option_kind { OPTION_SWITCH, OPTION_VALUE, OPTION_VALUE_IF_ATTACHED };
-
-struct option {
-    const char *name; /* with its dashes */
-    enum option_kind kind;
-    char **value; /* stays NULL if the option is absent; "" for one given without a value */
-};
-
-/* Reads options up to "--" or the first other word, and returns the rest. Returns NULL after printing
- * an error or `usage`, and then sets `*status`. `options` ends with a NULL name. */
-char **options_read(char **arguments, const struct option *options, const char *usage, int *status);
-
-/* For a verb that takes options on both sides of one NAME. Returns NULL as above. */
+/* For a verb that takes options on both sides of one NAME. Returns NULL as options_read does. */
 char *options_read_around_name(char **arguments, const struct option *options, const char *usage,
                                int *status);

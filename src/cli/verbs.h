@@ -1,9 +1,9 @@
 /* One file a verb. Each returns the program's exit status. */
 #pragma once
-#include "base/error.h"
+#include "base/options.h"
 
 /* As with env. */
-enum { EXIT_OUR_FAILURE = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
+enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 
 int verb_doctor(char **arguments);
 int verb_run(char **arguments);

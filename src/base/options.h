@@ -1,0 +1,20 @@
+/* Long options. getopt_long would accept abbreviations, which a later flag could make ambiguous. */
+#pragma once
+#include "base/error.h"
+
+#include <stdbool.h>
+
+/* As with env. */
+enum { EXIT_OUR_FAILURE = 125 };
+
+enum option_kind { OPTION_SWITCH, OPTION_VALUE, OPTION_VALUE_IF_ATTACHED };
+
+struct option {
+    const char *name; /* with its dashes */
+    enum option_kind kind;
+    char **value; /* stays NULL if the option is absent; "" for one given without a value */
+};
+
+/* Reads options up to "--" or the first other word, and returns the rest. Returns NULL after printing
+ * an error or `usage`, and then sets `*status`. `options` ends with a NULL name. */
+char **options_read(char **arguments, const struct option *options, const char *usage, int *status);
