@@ -1,0 +1,38 @@
+# gpuslice-device-plugin, and the exporter's pod labels. Nothing else links nghttp2 or protobuf-c.
+
+find_package(PkgConfig)
+if(PkgConfig_FOUND)
+    pkg_check_modules(GRPC_LIBRARIES IMPORTED_TARGET libnghttp2 libprotobuf-c)
+endif()
+find_program(PROTOC_C protoc-c)
+if(NOT GRPC_LIBRARIES_FOUND OR NOT PROTOC_C)
+    message(STATUS "Leaving out gpuslice-device-plugin: nghttp2, protobuf-c or protoc-c is missing")
+    return()
+endif()
+
+# Generated while configuring, so that clang-tidy and editors find the headers before any build.
+set(generated ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+add_library(messages STATIC)
+foreach(name kubelet/device_plugin podresources/pod_resources)
+    set(source ${PROJECT_SOURCE_DIR}/src/${name}.proto)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+    if(${source} IS_NEWER_THAN ${generated}/${name}.pb-c.c)
+        execute_process(COMMAND ${PROTOC_C} --proto_path=${PROJECT_SOURCE_DIR}/src --c_out=${generated} ${source}
+            RESULT_VARIABLE failed)
+        if(failed)
+            message(FATAL_ERROR "protoc-c cannot compile ${source}")
+        endif()
+    endif()
+    target_sources(messages PRIVATE ${generated}/${name}.pb-c.c)
+endforeach()
+target_include_directories(messages SYSTEM PUBLIC ${generated})
+target_link_libraries(messages PUBLIC PkgConfig::GRPC_LIBRARIES)
+
+add_room(grpc USES base PkgConfig::GRPC_LIBRARIES)
+add_room(podresources USES grpc messages)
+
+if(TARGET gpuslice-exporter)
+    target_link_libraries(gpuslice-exporter PRIVATE podresources)
+    target_compile_definitions(gpuslice-exporter PRIVATE GPUSLICE_HAS_POD_RESOURCES)
+endif()
