@@ -36,6 +36,34 @@ int process_lineage(pid_t thread, struct lineage *lineage)
                : -1;
 }
 
+/* A number of /proc/PID/stat, counted as in proc(5). `state` is the third field. */
+static bool read_stat_field(const char *state, int number, uint64_t *value)
+{
+    for (int field = 3; state && field < number; field++)
+        state = strchr(state + 1, ' ');
+    return state && text_to_u64(state + 1, 10, value, &state);
+}
+
+int process_start_time(pid_t pid, uint64_t *ticks)
+{
+    char path[40];
+    char stat[1024];
+    uint64_t threads;
+    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    if (file_read(path, stat, sizeof stat) < 0) {
+        /* /proc may hide other users' processes. */
+        errno = kill(pid, 0) < 0 && errno == ESRCH ? ESRCH : EACCES;
+        return -1;
+    }
+    const char *name_end = strrchr(stat, ')');
+    errno = EINVAL;
+    if (!name_end || !read_stat_field(name_end + 2, 20, &threads) ||
+        !read_stat_field(name_end + 2, 22, ticks))
+        return -1;
+    errno = ESRCH;
+    return strchr("ZX", name_end[2]) && threads <= 1 ? -1 : 0;
+}
+
 int process_search_map(pid_t pid, bool (*visit)(const char *line, void *context), void *context)
 {
     char path[40];

@@ -10,7 +10,7 @@ static void explain_absence(const char *name, struct error *error)
     bool administrators = false;
     if (account_open_own(&own, NULL, error) == 0 && own.depth) {
         const struct ledger_header *outermost = own.ledgers[own.depth - 1]->header;
-        administrators = outermost->origin == ORIGIN_ADMINISTRATOR && strcmp(outermost->name, name) == 0;
+        administrators = is_set_by_administrator(outermost) && strcmp(outermost->name, name) == 0;
         account_close(&own);
     }
     if (administrators)

@@ -46,6 +46,11 @@ int verb_stop(char **arguments)
     if (!slice)
         return fail(&error);
 
+    if (slice->header->origin == ORIGIN_CONTAINER) {
+        log_line("slice '%s' is a container's, and ends with it; stop the container", name);
+        return EXIT_OUR_FAILURE;
+    }
+
     bool strays_warned = false;
     slice->header->stop_requested = true;
     for (uint64_t began = clock_now(); slice_is_alive(slice); clock_sleep(STOP_POLL)) {

@@ -36,7 +36,7 @@ static bool find_ledger(const struct cache_file *file, char folder[LEDGER_PATH_S
 static unsigned level_for_job(const struct account *account)
 {
     unsigned level = 0;
-    while (level < account->depth && account->ledgers[level]->header->origin != ORIGIN_ADMINISTRATOR)
+    while (level < account->depth && !is_set_by_administrator(account->ledgers[level]->header))
         level++;
     return level;
 }

@@ -1,7 +1,9 @@
 #include "pacer/board.h"
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/scope.h"
+#include "slice/state_folder.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -16,9 +18,18 @@
 /* Bounds the time that a folder stuffed with files can take. */
 #define MOST_ENTRIES 4096
 
+/* When the folder for turns appears, every process moves there at its next scan. */
 static int open_folder(const struct board *board)
 {
-    return open(board->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct file_info info;
+    scoped_fd int outer = open(board->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (outer < 0)
+        return -1;
+    scoped_fd int turns = openat(outer, TURNS_FOLDER, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (turns < 0 || file_info_of(turns, &info) < 0 || (info.mode & 01777) != 01777)
+        return take_fd(&outer);
+    unlinkat(outer, board->name, 0);
+    return take_fd(&turns);
 }
 
 static void unmap_own(struct board *board)
@@ -97,9 +108,11 @@ static void consider_peer(struct board *board, int folder, const char *name, uin
 void board_scan(struct board *board, uint64_t now)
 {
     close_peers(board);
-    DIR *folder = opendir(board->folder);
+    scoped_fd int fd = open_folder(board);
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
     if (!folder)
         return;
+    take_fd(&fd);
     bool own_found = false;
     const struct dirent *entry;
     for (unsigned seen = 0; seen < MOST_ENTRIES && (entry = readdir(folder)); seen++) {

@@ -248,7 +248,7 @@ static struct pacer *add_pacer(struct account *account, const struct gpu_uuid *u
             pacer->levels[pacer->depth++] = gpu;
     }
     if (account->depth > 0)
-        snprintf(pacer->folder, sizeof pacer->folder, "%s", account->ledgers[0]->folder);
+        snprintf(pacer->folder, sizeof pacer->folder, "%s", account->ledgers[account->depth - 1]->folder);
     pacer->policy.backlog.device = device;
     pthread_mutex_init(&pacer->lock, NULL);
     pthread_mutex_init(&pacer->sampling, NULL);

@@ -17,6 +17,7 @@ struct grant {
     bool given;
     uint64_t memory;
     uint32_t compute;
+    enum { BURST_LEFT_OUT, BURST_ON, BURST_OFF } burst;
 };
 
 struct grants {
@@ -78,6 +79,12 @@ static int read_entry(const struct conf_entry *entry, void *context, struct erro
     grant->given = true;
     if (strcmp(entry->key, "compute") == 0)
         return percent_parse(entry->value, &grant->compute, error);
+    if (strcmp(entry->key, "burst") == 0) {
+        bool on = false;
+        int result = switch_parse(entry->value, &on, error);
+        grant->burst = on ? BURST_ON : BURST_OFF;
+        return result;
+    }
     if (size_parse(entry->value, &size, error) < 0)
         return -1;
     if (size.millionths)
@@ -92,12 +99,15 @@ static void add_grant(struct grant *sum, struct grant more)
     if (__builtin_add_overflow(sum->memory, more.memory, &sum->memory))
         sum->memory = LEDGER_NO_LIMIT;
     sum->compute = MIN(sum->compute + more.compute, 100U);
+    /* A sum of shares may burst only if each of them may. */
+    if (more.compute && sum->burst != BURST_OFF)
+        sum->burst = more.burst == BURST_ON ? BURST_ON : BURST_OFF;
 }
 
 static int read_file(const char *path, struct reading *reading, struct error *error)
 {
     static const char *const slice_keys[] = {"name", "ledger", NULL};
-    static const char *const gpu_keys[] = {"memory", "compute", NULL};
+    static const char *const gpu_keys[] = {"memory", "compute", "burst", NULL};
     static const struct conf_section schema[] = {{"slice", slice_keys}, {"gpu", gpu_keys}, {NULL, NULL}};
     struct grants *file = &reading->file;
     *file = (struct grants){0};
@@ -108,7 +118,8 @@ static int read_file(const char *path, struct reading *reading, struct error *er
         struct grant own = file->named[i];
         add_grant(&reading->sum.named[i],
                   (struct grant){own.given || file->any.given, own.memory ? own.memory : file->any.memory,
-                                 own.compute ? own.compute : file->any.compute});
+                                 own.compute ? own.compute : file->any.compute,
+                                 own.burst ? own.burst : file->any.burst});
     }
     return 0;
 }
@@ -164,6 +175,7 @@ static int publish(const struct reading *reading, struct ledger_header *header, 
     struct grant any = reading->sum.any;
     header->any_gpu_memory = memory_limit(any);
     header->any_gpu_compute = any.compute;
+    header->any_gpu_burst = any.burst == BURST_ON;
     header->covers_any_gpu = any.given;
     if (any.compute)
         header->paced = true;
@@ -174,12 +186,16 @@ static int publish(const struct reading *reading, struct ledger_header *header, 
         if (!named) {
             gpu->memory_limit = any.given ? memory_limit(any) : 0;
             gpu->compute_percent = any.compute;
+            gpu->burst = any.burst == BURST_ON;
         }
     }
     for (unsigned i = 0; i < reading->uuid_count; i++) {
         struct grant grant = reading->sum.named[i];
-        if (!ledger_header_put_gpu(header, &reading->uuids[i], memory_limit(grant), grant.compute))
+        struct ledger_gpu *gpu =
+            ledger_header_put_gpu(header, &reading->uuids[i], memory_limit(grant), grant.compute);
+        if (!gpu)
             return error_set(error, E2BIG, "a slice has at most %d GPUs", LEDGER_MAX_GPUS);
+        gpu->burst = grant.burst == BURST_ON;
     }
     return 0;
 }
@@ -198,12 +214,27 @@ static struct ledger *open_or_create(const struct reading *reading, const char *
     return ledger_open(folder, created ? error : &lost_race);
 }
 
+int admin_slice_add_up(const char *const *paths, size_t count, struct ledger_header *header,
+                       struct error *error)
+{
+    struct reading reading = {0};
+    for (size_t i = 0; i < count; i++)
+        if (read_file(paths[i], &reading, error) < 0)
+            return -1;
+    return publish(&reading, header, error);
+}
+
 int admin_slice_find(const char *source, char folder[LEDGER_PATH_SIZE], struct error *error)
 {
     struct reading reading = {.name = "administrator"};
     int count = read_files(source, &reading, error);
     if (count <= 0)
         return count;
+    /* The host has admitted these limits, so no file that came with the image may add to them. */
+    if (access(CONTAINER_SLICE_FOLDER "/ledger", F_OK) == 0) {
+        snprintf(folder, LEDGER_PATH_SIZE, CONTAINER_SLICE_FOLDER);
+        return 1;
+    }
     if (!reading.sum.any.given && reading.uuid_count == 0)
         return error_set(error, EINVAL, "the files in %s set no limit: add memory or compute under [gpu all]",
                          source);

@@ -222,5 +222,9 @@ struct ledger_gpu *ledger_gpu(struct ledger *ledger, const struct gpu_uuid *uuid
     }
     if (!header->covers_any_gpu)
         return NULL;
-    return ledger_header_put_gpu(header, uuid, header->any_gpu_memory, header->any_gpu_compute);
+    struct ledger_gpu *gpu =
+        ledger_header_put_gpu(header, uuid, header->any_gpu_memory, header->any_gpu_compute);
+    if (gpu)
+        gpu->burst = header->any_gpu_burst;
+    return gpu;
 }

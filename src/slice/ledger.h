@@ -74,4 +74,9 @@ static inline uint32_t ledger_holdings_used(const struct ledger *ledger)
     return used < LEDGER_MAX_HOLDINGS ? used : LEDGER_MAX_HOLDINGS;
 }
 
+static inline bool is_set_by_administrator(const struct ledger_header *header)
+{
+    return header->origin == ORIGIN_ADMINISTRATOR || header->origin == ORIGIN_CONTAINER;
+}
+
 const char *enforcer_name(uint32_t enforcer);

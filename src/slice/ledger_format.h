@@ -63,7 +63,11 @@ struct ledger_header {
     _Atomic uint32_t any_gpu_compute;
     _Atomic uint64_t any_gpu_memory;
     uint32_t slurm_job, slurm_step; /* with ORIGIN_SLURM */
-    uint8_t spare[48];
+    _Atomic uint32_t any_gpu_burst;
+    /* With ORIGIN_CONTAINER, the process that the slice ends with. A pid of 0: it lasts until removed. */
+    int32_t first_pid;
+    uint64_t first_pid_namespace, first_pid_started;
+    uint8_t spare[24];
     char name[LEDGER_NAME_SIZE];
     char command[256];
     char parent[LEDGER_PATH_SIZE]; /* the enclosing slice's folder, or empty */

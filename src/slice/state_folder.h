@@ -5,6 +5,10 @@
 #define SHARED_STATE_FOLDER "/run/gpuslice"
 #define STATE_FOLDER_VARIABLE "GPUSLICE_STATE_DIR"
 
+/* In a state folder, once it has a container: where processes take turns on a GPU. A container is given
+ * this and its own slice, and no other slice. */
+#define TURNS_FOLDER "turns"
+
 struct state_folder {
     char path[LEDGER_PATH_SIZE - 64];
     bool shared; /* between all users; else admission and the lease are per user */

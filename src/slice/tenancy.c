@@ -1,5 +1,6 @@
 #include "slice/tenancy.h"
 
+#include "base/process.h"
 #include "slice/holders.h"
 #include "slice/locks.h"
 
@@ -65,8 +66,20 @@ void tenancy_end(struct tenancy *tenancy)
     remove_if_unlocked(folder, first_byte);
 }
 
+/* Nothing of ours runs in an idle container to hold a lock. In doubt, it lives. */
+static bool container_lives(const struct ledger_header *header)
+{
+    uint64_t started;
+    if (header->first_pid <= 0 || header->first_pid_namespace != own_pid_namespace())
+        return true;
+    return process_start_time(header->first_pid, &started) == 0 ? started == header->first_pid_started
+                                                                : errno != ESRCH;
+}
+
 bool slice_is_kept(const struct ledger *ledger)
 {
+    if (ledger->header->origin == ORIGIN_CONTAINER)
+        return container_lives(ledger->header);
     scoped_fd int fd = ledger_open_part(ledger->folder, "ledger", O_RDONLY);
     return fd >= 0 && lock_is_held(fd, FIRST_KEEPER_BYTE, 0);
 }
@@ -97,6 +110,6 @@ bool slice_is_alive(const struct ledger *ledger)
 
 void slice_remove_if_abandoned(const struct ledger *ledger)
 {
-    if (ledger->header->origin == ORIGIN_RUN)
+    if (ledger->header->origin == ORIGIN_RUN || ledger->header->origin == ORIGIN_CONTAINER)
         remove_if_unlocked(ledger->folder, first_vital_byte(ledger));
 }

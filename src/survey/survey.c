@@ -136,9 +136,13 @@ static json_t *describe(const struct survey *survey, const struct ledger *slice)
     json_object_update_new(
         object,
         json_pack("{so ss so so so}", "user",
-                  json_of_text(user_name_of(header->origin == ORIGIN_RUN ? slice->owner : 0).text), "state",
-                  header->phase == PHASE_ADMITTED ? "running" : "waiting", "parent", json_of_parent(slice),
-                  "command", json_of_text(header->command), "processes", json_of_processes(survey, slice)));
+                  json_of_text(user_name_of(header->origin == ORIGIN_RUN || header->origin == ORIGIN_CONTAINER
+                                                ? slice->owner
+                                                : 0)
+                                   .text),
+                  "state", header->phase == PHASE_ADMITTED ? "running" : "waiting", "parent",
+                  json_of_parent(slice), "command", json_of_text(header->command), "processes",
+                  json_of_processes(survey, slice)));
     return object;
 }
 
