@@ -203,9 +203,13 @@ class Mps(Case):
         self.assertTrue(self.control("get_server_list\n").strip(), "the jobs did not use MPS")
 
 
-if __name__ == "__main__":
+def main():
     if not os.path.exists("/dev/nvidiactl"):
         print("skipped: no NVIDIA GPU")
         sys.exit(SKIP)
     outcome = unittest.main(exit=False, verbosity=2).result
     sys.exit(1 if not outcome.wasSuccessful() else SKIP if len(outcome.skipped) == outcome.testsRun else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -106,8 +106,17 @@ class Choice(Case):
             self.chosen(CUDA_VISIBLE_DEVICES="1,0", CUDA_DEVICE_ORDER="PCI_BUS_ID"), [uuid(1), uuid(0)]
         )
 
-    def test_by_local_rank(self):
-        self.assertEqual(self.chosen("--gpus", "local-rank", LOCAL_RANK="1"), [uuid(1)])
+    def test_by_the_local_rank_of_the_nearest_launcher(self):
+        variables = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
+        for place, nearest in enumerate(variables):
+            for rank in (1, 2):
+                with self.subTest(nearest, rank=rank):
+                    ranks = dict.fromkeys(variables[place:], str(rank + 1)) | {nearest: str(rank)}
+                    self.assertEqual(self.chosen("--gpus", "local-rank", **ranks), [uuid(rank % 2)])
+
+    def test_a_missing_or_unreadable_local_rank_is_refused(self):
+        for ranks, reason in (({}, "finds no local rank"), ({"LOCAL_RANK": "-1"}, "LOCAL_RANK is '-1'")):
+            self.assert_refused(self.run_sliced("--gpus local-rank", "echo", "ran", **ranks), reason)
 
     def test_otherwise_the_gpu_with_most_room_is_taken_and_named(self):
         self.job("--gpus 0 --memory 8G")
