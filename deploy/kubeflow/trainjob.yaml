@@ -15,10 +15,11 @@ spec:
         value: ob1
       - name: OMPI_MCA_btl
         value: self,vader,tcp
-    # Added to the runtime's slice.
     resourcesPerNode:
       requests:
         cpu: 1
         memory: 2Gi
       limits:
         memory: 2Gi
+        # Before 2.3, Trainer drops the runtime's own resources in favour of these.
+        gpuslice.local/slice-10g: 1

@@ -106,6 +106,9 @@ class Example(unittest.TestCase):
         self.assertFalse(RESERVED_BY_TRAINER & {variable["name"] for variable in trainer["env"]})
         self.assertNotIn("image", trainer)
 
+    def test_it_keeps_its_slice_where_its_resources_replace_the_runtimes(self):
+        self.assertEqual(example()["spec"]["trainer"]["resourcesPerNode"]["limits"][Runtime.resource], 1)
+
 
 class Containerfile(unittest.TestCase):
     def test_what_it_copies_from_the_repository_exists(self):
