@@ -12,7 +12,7 @@ needs_of() {
         protobuf-c-compiler:protoc-c ;;
     slurm) echo libslurm-dev:slurm/spank.h ;;
     test) echo libcmocka-dev:cmocka.h binutils:readelf python3:python3 util-linux:setpriv tmux:tmux \
-        musl-tools:musl-gcc ;;
+        musl-tools:musl-gcc python3-fusepy: ;;
     lint) echo git:git clang:clang clang-format:clang-format clang-tidy:clang-tidy libclang-rt-dev: \
         shellcheck:shellcheck mypy:mypy ;;
     guest) echo qemu-system-x86:qemu-system-x86_64 busybox-static: cpio:cpio ;;

@@ -2,7 +2,9 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "cli/enforcer.h"
 #include "cli/shortage.h"
+#include "dmem/cards.h"
 
 #include <stdio.h>
 
@@ -84,9 +86,7 @@ static bool has_same_limits(const struct plan *plan, const struct ledger_header 
     FOR_EACH_GPU (gpu, &plan->header)
         unmatched++;
     FOR_EACH_GPU (gpu, theirs) {
-        const struct ledger_gpu *mine = NULL;
-        FOR_EACH_GPU (candidate, &plan->header)
-            mine = gpu_uuid_equal(&candidate->uuid, &gpu->uuid) ? candidate : mine;
+        const struct ledger_gpu *mine = ledger_listed_gpu(&plan->header, &gpu->uuid);
         if (!mine ||
             !(adopts_limits || (mine->memory_limit == gpu->memory_limit &&
                                 mine->compute_percent == gpu->compute_percent && mine->burst == gpu->burst)))
@@ -118,11 +118,12 @@ static int check_joinable(const struct plan *plan, const struct ledger_header *t
                          name);
     bool can_adopt =
         !plan->enforcer_was_named && !plan->under_supervisor && theirs->enforcer == ENFORCER_LIBRARY;
-    if (theirs->enforcer != plan->header.enforcer && !can_adopt)
+    if ((theirs->enforcer != plan->header.enforcer && !can_adopt) ||
+        (plan->header.cgroup[0] && !theirs->cgroup[0] && plan->dmem_was_named))
         return error_set(error, EINVAL,
-                         "slice '%s' is held by the %s, and this command would be held by the %s; "
+                         "slice '%s' has the enforcer %s, and this command would have %s; "
                          "give both the same --enforce",
-                         name, enforcer_name(theirs->enforcer), enforcer_name(plan->header.enforcer));
+                         name, enforcer_name(theirs), enforcer_name(&plan->header));
     return 0;
 }
 
@@ -203,11 +204,13 @@ static enum step join(struct claim *claim, const struct ledger *namesake, struct
     if (check_joinable(claim->plan, namesake->header, error) < 0)
         return STEP_FAILED;
     if (tenancy_begin(claim->tenancy, namesake->folder, error) == 0)
-        return STEP_ADMITTED;
+        return enter_dmem(claim->plan, claim->tenancy->ledger->header, error) == 0
+                   ? STEP_ADMITTED
+                   : error_wrap(error, "cannot join the cgroup of slice '%s'", namesake->header->name);
     return error->code == ENOENT ? STEP_START_OVER : STEP_FAILED;
 }
 
-static enum step admit(struct claim *claim, const struct card *chosen)
+static enum step admit(struct claim *claim, const struct card *chosen, struct error *error)
 {
     struct ledger_header *header = claim->tenancy->ledger->header;
     if (claim->plan->choose_one && chosen) {
@@ -215,6 +218,9 @@ static enum step admit(struct claim *claim, const struct card *chosen)
         log_line("using GPU %u (%s), which has the most room", chosen->index,
                  gpu_uuid_format(&chosen->memory.uuid).text);
     }
+    /* Before anyone can join. */
+    if (enter_dmem(claim->plan, header, error) < 0)
+        return STEP_FAILED;
     header->phase = PHASE_ADMITTED;
     return STEP_ADMITTED;
 }
@@ -260,7 +266,7 @@ static enum step take_step(struct claim *claim, struct error *error)
     if (fits && chosen && !ledger_gpu(self, &chosen->memory.uuid))
         return change_queue(self->header, chosen);
     if (fits || plan->options->oversubscribe)
-        return admit(claim, chosen);
+        return admit(claim, chosen, error);
 
     /* The card was measured before the ledgers were read, and a neighbour may have freed memory between. */
     if (claim->inventory_is_fresh) {
@@ -273,7 +279,7 @@ static enum step take_step(struct claim *claim, struct error *error)
             return STEP_FAILED;
     }
     claim->inventory_is_fresh = true;
-    return inventory_read(&plan->inventory, error) < 0 ? STEP_FAILED : STEP_AGAIN;
+    return cards_of_one_vendor(plan->options->gpus, &plan->inventory, error) < 0 ? STEP_FAILED : STEP_AGAIN;
 }
 
 static enum step publish(struct claim *claim, struct error *error)
@@ -307,7 +313,7 @@ int claim_slice(struct plan *plan, const struct state_folder *state, struct tena
     if (step == STEP_ADMITTED)
         return 0;
     if (tenancy->ledger)
-        tenancy_end(tenancy);
+        end_tenancy(tenancy, &plan->dmem);
     return step == STEP_FAILED ? -1
                                : error_set(error, EBUSY, "the slice keeps vanishing from %s", state->path);
 }

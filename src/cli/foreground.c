@@ -1,6 +1,7 @@
 #include "cli/foreground.h"
 
 #include "base/log.h"
+#include "cli/enforcer.h"
 #include "cli/report.h"
 #include "cli/verbs.h"
 #include "cli/witness.h"
@@ -140,7 +141,7 @@ int run_in_foreground(struct job *job)
     sigprocmask(SIG_BLOCK, &all, &job->signal_mask);
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &job->child_action);
     if (adopt_orphans(job, &error) < 0) {
-        tenancy_end(&job->tenancy);
+        end_tenancy(&job->tenancy, job->dmem);
         return fail(&error);
     }
     foreground.witness = witness_start();
@@ -148,7 +149,7 @@ int run_in_foreground(struct job *job)
     if (foreground.signals < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0 ||
         (foreground.keeper = fork()) < 0) {
         error_errno(&error, "cannot start the slice's keeper");
-        tenancy_end(&job->tenancy);
+        end_tenancy(&job->tenancy, job->dmem);
         return fail(&error);
     }
     if (foreground.keeper == 0) {
@@ -156,6 +157,8 @@ int run_in_foreground(struct job *job)
         keep_job(job, pair[1]);
     }
     foreground.news = pair[0];
+    char folder[LEDGER_PATH_SIZE];
+    memcpy(folder, job->tenancy.ledger->folder, sizeof folder);
     tenancy_close(&job->tenancy);
     close_all_but(
         (const int[]){STDERR_FILENO, foreground.news, foreground.signals, foreground.witness.socket}, 4);
@@ -165,5 +168,7 @@ int run_in_foreground(struct job *job)
         report_usage(job->reported->header, clock_now() - started);
     ledger_close(job->reported);
     witness_dismiss(&foreground.witness);
+    if (foreground.news < 0)
+        leave_dmem(job->dmem, folder);
     return end_like_command(foreground.status);
 }

@@ -1,5 +1,7 @@
 #include "cli/job_environment.h"
 
+#include "base/process.h"
+
 #include <stdio.h>
 #include <sys/utsname.h>
 
@@ -40,10 +42,11 @@ static int export_preload(const struct ledger *slice, const char *library, struc
                              library);
         library = link;
     }
-    /* An enclosing slice has loaded it already, and a second copy would charge twice. */
+    /* An enclosing slice may have loaded it already, and a second copy would charge twice. */
     const char *others = getenv("LD_PRELOAD") ?: "";
     scoped_free char *list = NULL;
-    if (strstr(others, "/libgpuslice.so") && getenv(SLICE_VARIABLE))
+    if (strstr(others, "/libgpuslice.so") ? getenv(SLICE_VARIABLE) != NULL
+                                          : process_maps_file(getpid(), "/libgpuslice.so") == 1)
         return 0;
     /* Last, since sanitizers and allocators insist on coming first. */
     if (asprintf(&list, "%s%s%s", others, *others ? ":" : "", library) < 0 ||
@@ -52,20 +55,33 @@ static int export_preload(const struct ledger *slice, const char *library, struc
     return 0;
 }
 
-int export_slice(const struct plan *plan, struct ledger *slice, const char *library, struct error *error)
+/* ROCm reads its own variable, and older AMD cards and Intel's have no UUID to put in one. */
+static int export_visible_cards(const struct plan *plan, struct ledger *slice)
 {
-    char visible[LEDGER_MAX_GPUS * sizeof(struct gpu_uuid_text)] = "";
-    struct utsname host;
+    char visible[LEDGER_MAX_GPUS * sizeof plan->inventory.cards->vendor_uuid] = "";
     /* In this command's order, which a slice that it joins need not share. */
     FOR_EACH_GPU (gpu, &plan->header) {
+        if (!ledger_gpu(slice, &gpu->uuid) || (plan->by_rank && !gpu_uuid_equal(&gpu->uuid, &plan->rank_gpu)))
+            continue;
+        const struct card *card = inventory_find(&plan->inventory, &gpu->uuid);
+        bool is_nvidia = !card || card->vendor == VENDOR_NVIDIA;
+        if (!is_nvidia && !card->vendor_uuid[0])
+            return 0;
         size_t length = strlen(visible);
-        if (ledger_gpu(slice, &gpu->uuid) && (!plan->by_rank || gpu_uuid_equal(&gpu->uuid, &plan->rank_gpu)))
-            snprintf(visible + length, sizeof visible - length, "%s%s", length ? "," : "",
-                     gpu_uuid_format(&gpu->uuid).text);
+        snprintf(visible + length, sizeof visible - length, "%s%s", length ? "," : "",
+                 is_nvidia ? gpu_uuid_format(&gpu->uuid).text : card->vendor_uuid);
     }
+    return setenv(plan->inventory.cards[0].vendor == VENDOR_NVIDIA ? "CUDA_VISIBLE_DEVICES"
+                                                                   : "ROCR_VISIBLE_DEVICES",
+                  visible, 1);
+}
+
+int export_slice(const struct plan *plan, struct ledger *slice, const char *library, struct error *error)
+{
+    struct utsname host;
     if (export_preload(slice, library, error) < 0)
         return -1;
-    if (uname(&host) < 0 || setenv("CUDA_VISIBLE_DEVICES", visible, 1) < 0 ||
+    if (uname(&host) < 0 || export_visible_cards(plan, slice) < 0 ||
         setenv(SLICE_VARIABLE, slice->folder, 1) < 0 || setenv(HOST_VARIABLE, host.nodename, 1) < 0)
         return error_errno(error, "cannot set the command's environment");
     return 0;

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "cli/enforcer.h"
 #include "cli/verbs.h"
 #include "nvidia/handshake.h"
 #include "slice/holdings.h"
@@ -74,14 +75,15 @@ static int supervise(pid_t command, int their_listener, const char *folder, stru
     int listener = process < 0 ? -1 : (int)syscall(SYS_pidfd_getfd, process, their_listener, 0);
     if (listener < 0)
         return error_errno(error, "the supervisor cannot reach into the command; use --enforce library");
-    return supervisor_start(listener, folder, send_message, error);
+    return supervisor_start(folder, send_message, error) < 0 ? -1 : supervisor_serve(listener, error);
 }
 
 /* Out of the job's process group and terminal, and holding nothing of the job's open. */
-static void withdraw(const struct tenancy *tenancy, int to_command)
+static void withdraw(const struct job *job, int to_command)
 {
-    const int kept[] = {news_socket, to_command, tenancy->private_lock, tenancy->public_lock,
-                        tenancy->folder_lock};
+    const struct tenancy *tenancy = &job->tenancy;
+    const int kept[] = {news_socket,          to_command,     tenancy->private_lock, tenancy->public_lock,
+                        tenancy->folder_lock, job->dmem->max, job->dmem->min,        job->dmem->current};
     setsid();
     prctl(PR_SET_NAME, "slice-keeper");
     close_all_but(kept, COUNT_OF(kept));
@@ -117,7 +119,7 @@ static pid_t start_command(struct job *job, bool supervises, struct error *error
         become_command(job, supervises, pair[1]);
     }
     scoped_fd int to_command = pair[0];
-    withdraw(&job->tenancy, to_command);
+    withdraw(job, to_command);
     int listener;
     if (read(to_command, &listener, sizeof listener) != sizeof listener)
         return command;
@@ -163,7 +165,7 @@ static bool reap(struct job *job, pid_t *command, pid_t run)
             kill(run, SIGCONT);
     }
     if (child < 0)
-        tenancy_end(&job->tenancy);
+        end_tenancy(&job->tenancy, job->dmem);
     if (end.kind == NEWS_WAIT_STATUS)
         send_news(end);
     return child == 0;
@@ -179,7 +181,7 @@ void keep_job(struct job *job, int to_run)
     pid_t command = start_command(job, supervises, &error);
     if (command < 0) {
         send_message(error.text);
-        tenancy_end(&job->tenancy);
+        end_tenancy(&job->tenancy, job->dmem);
         send_news((struct news){NEWS_WAIT_STATUS, W_EXITCODE(EXIT_OUR_FAILURE, 0), ""});
         _exit(EXIT_OUR_FAILURE);
     }
@@ -196,6 +198,8 @@ void keep_job(struct job *job, int to_run)
             refund_unmapped_memory(NULL);
             ledger_glance(slice, 0);
         }
+        dmem_hold_follow(job->dmem, slice->header);
+        dmem_hold_watch(job->dmem, slice->header, send_message);
         while (read(watched[0].fd, &unused, sizeof unused) > 0)
             ;
         if (watched[1].revents) {

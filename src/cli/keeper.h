@@ -2,6 +2,7 @@
  * until the last of them ends, and is the supervisor if the slice has one of its own. */
 #pragma once
 #include "base/clock.h"
+#include "dmem/hold.h"
 #include "slice/tenancy.h"
 
 #include <signal.h>
@@ -11,6 +12,7 @@
 struct job {
     char **command;
     struct tenancy tenancy;
+    struct dmem_hold *dmem;
     bool under_supervisor;   /* of an enclosing slice */
     struct ledger *reported; /* for --report: a mapping that outlasts the slice */
     /* As `run` found them. It blocks every signal for itself and the keeper. */

@@ -1,9 +1,10 @@
 #include "cli/plan.h"
 
 #include "base/text.h"
+#include "cli/enforcer.h"
+#include "dmem/cards.h"
 #include "hami/job.h"
 #include "nvidia/handshake.h"
-#include "supervisor/filter.h"
 
 #include <stdio.h>
 #include <strings.h>
@@ -82,32 +83,6 @@ static int plan_identity(struct plan *plan, struct error *error)
     return 0;
 }
 
-static int plan_enforcer(struct plan *plan, struct error *error)
-{
-    const char *asked = plan->options->enforce ? text_lower(text_trim(plan->options->enforce)) : "auto";
-    bool automatic = strcmp(asked, "auto") == 0;
-    plan->enforcer_was_named = !automatic;
-    plan->header.enforcer = ENFORCER_LIBRARY;
-    if (strcmp(asked, "library") == 0) {
-        if (plan->under_supervisor)
-            return error_set(error, EPERM,
-                             "--enforce library: the enclosing slice's supervisor also holds the "
-                             "slices inside it; leave --enforce out");
-        return 0;
-    }
-    if (strcmp(asked, "dmem") == 0)
-        return error_set(error, ENOTSUP,
-                         "--enforce dmem: this gpuslice cannot use the kernel's dmem controller; "
-                         "use --enforce auto");
-    if (!automatic && strcmp(asked, "supervisor") != 0)
-        return error_set(error, EINVAL, "--enforce takes auto, dmem, supervisor or library, not '%s'", asked);
-    if (plan->under_supervisor || supervisor_probe(error) == 0)
-        plan->header.enforcer = ENFORCER_SUPERVISOR;
-    else if (!automatic)
-        return error_wrap(error, "--enforce supervisor does not work here (--enforce library does)");
-    return 0;
-}
-
 static int read_local_rank(uint64_t *rank, struct error *error)
 {
     /* The launcher nearest to the program first: torchrun and mpirun may themselves run under Slurm. */
@@ -145,7 +120,8 @@ static int select_cards(struct plan *plan, const struct quotas *quotas, struct c
                         struct error *error)
 {
     const char *gpus = plan->options->gpus ? text_trim(plan->options->gpus) : NULL;
-    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    const char *visible =
+        plan->inventory.cards[0].vendor == VENDOR_NVIDIA ? getenv("CUDA_VISIBLE_DEVICES") : NULL;
     bool by_rank = gpus && strcasecmp(gpus, "local-rank") == 0;
     uint64_t rank = 0;
     if (gpus && strcasecmp(gpus, "all") == 0)
@@ -245,10 +221,12 @@ int plan_slice(struct plan *plan, const struct run_options *options, struct erro
 {
     uint32_t compute = 0;
     plan->options = options;
+    plan->dmem = NO_DMEM_HOLD;
     if (read_plain_values(plan, &compute, error) < 0 ||
         open_enclosing(&plan->enclosing, &plan->under_supervisor, error) < 0 ||
-        plan_identity(plan, error) < 0 || plan_enforcer(plan, error) < 0 ||
-        inventory_read(&plan->inventory, error) < 0)
+        plan_identity(plan, error) < 0 || plan_meter(plan, error) < 0 ||
+        cards_of_one_vendor(options->gpus, &plan->inventory, error) < 0 ||
+        plan_cards(plan, compute, error) < 0)
         return -1;
-    return plan_cards(plan, compute, error);
+    return plan_dmem(plan, error);
 }

@@ -1,5 +1,6 @@
 /* From the options of `run` to the slice that they ask for. */
 #pragma once
+#include "dmem/hold.h"
 #include "inventory/selection.h"
 #include "slice/account.h"
 
@@ -14,7 +15,8 @@ struct plan {
     const struct run_options *options;
     struct account enclosing;
     bool under_supervisor;
-    bool enforcer_was_named;
+    bool enforcer_was_named, dmem_was_named;
+    struct dmem_hold dmem;
     struct inventory inventory;
     /* With `choose_one`, the header lists candidates, of which admission keeps one. */
     struct ledger_header header;

@@ -1,6 +1,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/claim.h"
+#include "cli/enforcer.h"
 #include "cli/escapes.h"
 #include "cli/foreground.h"
 #include "cli/job_environment.h"
@@ -18,7 +19,7 @@ static const char usage[] =
     "                     (default: CUDA_VISIBLE_DEVICES, else the GPU with the most room)\n"
     "  --name NAME        name the slice\n"
     "  --join             share your slice of that name, or make it\n"
-    "  --enforce HOW      auto (default), supervisor or library\n"
+    "  --enforce HOW      auto (default), dmem, supervisor or library\n"
     "  --wait[=DURATION]  queue until there is room: 30s, 5m, 2h\n"
     "  --oversubscribe    start even if the card is already promised\n"
     "  --report           at exit, print the peak memory and GPU time to standard error\n"
@@ -34,7 +35,7 @@ static void print_slice(const struct ledger_header *header)
 {
     char name[4 * LEDGER_NAME_SIZE];
     text_printable(name, sizeof name, header->name);
-    printf("slice %s, held by the %s\n", name, enforcer_name(header->enforcer));
+    printf("slice %s, held by %s%s\n", name, header->cgroup[0] ? "" : "the ", enforcer_name(header));
     FOR_EACH_GPU (gpu, header) {
         printf("  %s  memory %s  compute ", gpu_uuid_format(&gpu->uuid).text,
                gpu->memory_limit == LEDGER_NO_LIMIT ? "unlimited" : size_format(gpu->memory_limit).text);
@@ -68,12 +69,13 @@ static int run(struct plan *plan, const struct run_options *options)
     if (options->dry_run)
         return dry_run(plan, &state);
 
-    struct job job = {.command = options->command, .under_supervisor = plan->under_supervisor};
+    struct job job = {
+        .command = options->command, .dmem = &plan->dmem, .under_supervisor = plan->under_supervisor};
     if (claim_slice(plan, &state, &job.tenancy, &error) < 0)
         return fail(&error);
     if (export_slice(plan, job.tenancy.ledger, library, &error) < 0 ||
         (options->report && !(job.reported = ledger_open(job.tenancy.ledger->folder, &error)))) {
-        tenancy_end(&job.tenancy);
+        end_tenancy(&job.tenancy, job.dmem);
         return fail(&error);
     }
     if (options->json)

@@ -1,9 +1,14 @@
+#include "base/clock.h"
 #include "base/log.h"
 #include "cli/lookup.h"
 #include "cli/options.h"
 #include "cli/plan.h"
 #include "cli/shortage.h"
 #include "cli/verbs.h"
+#include "dmem/cards.h"
+
+#define KERNEL_PATIENCE (3 * SECOND)
+#define KERNEL_POLL (20 * MILLISECOND)
 
 static const char usage[] =
     "Usage: gpuslice set NAME [--memory SIZE] [--compute PERCENT] [--burst|--no-burst]\n"
@@ -117,6 +122,34 @@ static int check_named_gpus(const struct change *change, const struct quotas *qu
     return 0;
 }
 
+static int read_cards(struct change *change, struct error *error)
+{
+    struct gpu_uuid_text any = {""};
+    FOR_EACH_GPU (gpu, change->slice->header)
+        any = gpu_uuid_format(&gpu->uuid);
+    if (cards_of_one_vendor(any.text, &change->inventory, error) < 0)
+        return -1;
+    if (change->compute && change->inventory.cards[0].vendor != VENDOR_NVIDIA)
+        return error_set(error, ENOTSUP, "--compute works only on NVIDIA's cards");
+    return 0;
+}
+
+/* The keeper passes a new quota on to the kernel, and goes on trying if that does not take it. */
+static int await_kernel(const struct ledger_header *slice, struct error *error)
+{
+    uint64_t began = clock_now();
+    FOR_EACH_GPU (gpu, slice) {
+        while (gpu->kernel_limit != gpu->memory_limit && clock_now() - began < KERNEL_PATIENCE)
+            clock_sleep(KERNEL_POLL);
+        if (gpu->kernel_limit != gpu->memory_limit)
+            return error_set(
+                error, EBUSY,
+                "the kernel has not taken the new quota yet: some take a lower one only once the "
+                "slice holds less. gpuslice status shows the limit in force");
+    }
+    return 0;
+}
+
 static int change_slice(struct change *change, const char *name, struct error *error)
 {
     struct quotas quotas = {0};
@@ -132,7 +165,7 @@ static int change_slice(struct change *change, const char *name, struct error *e
         return -1;
     change->slice = open_slice_by_name(&change->state, name, error);
     if (!change->slice || account_open(&change->enclosing, change->slice->header->parent, error) < 0 ||
-        open_enclosing(&change->own, &supervised, error) < 0 || inventory_read(&change->inventory, error) < 0)
+        open_enclosing(&change->own, &supervised, error) < 0 || read_cards(change, error) < 0)
         return -1;
     if (change->slice->header->phase != PHASE_ADMITTED)
         return error_set(error, EBUSY, "slice '%s' is still queued; stop it and ask again", name);
@@ -151,7 +184,8 @@ static int change_slice(struct change *change, const char *name, struct error *e
         gpu->memory_wanted = 0;
         gpu->compute_wanted = 0;
     }
-    return result;
+    return result == 0 && change->slice->header->cgroup[0] ? await_kernel(change->slice->header, error)
+                                                           : result;
 }
 
 int verb_set(char **arguments)

@@ -34,6 +34,11 @@ static json_int_t number(const json_t *object, const char *key)
     return json_integer_value(json_object_get(object, key));
 }
 
+static bool is_waiting(const json_t *slice)
+{
+    return strcmp(text_cell(slice, "state").text, "waiting") == 0;
+}
+
 static void print_row(const json_t *slice, const json_t *gpu)
 {
     char which[24];
@@ -53,6 +58,11 @@ static void print_row(const json_t *slice, const json_t *gpu)
     snprintf(refusals, sizeof refusals, "%lld", number(gpu, "refusals"));
     printf(ROW, text_cell(slice, "name").text, text_cell(slice, "user").text, which, memory,
            size_cell(gpu, "peak_bytes").text, compute, refusals, text_cell(slice, "enforcer").text);
+    const json_t *kernel_limit = json_object_get(gpu, "kernel_limit_bytes");
+    if (strcmp(text_cell(slice, "enforcer").text, "dmem") == 0 && !is_waiting(slice) &&
+        !json_equal(kernel_limit, json_object_get(gpu, "memory_bytes")))
+        printf("  the kernel's limit is %s, not the quota\n",
+               json_is_null(kernel_limit) ? "none" : size_cell(gpu, "kernel_limit_bytes").text);
     if (json_is_false(json_object_get(gpu, "compute_guaranteed")))
         puts("  the compute guarantee is off: an unmanaged process, or one with no share, uses this GPU");
 }
@@ -68,7 +78,7 @@ static void print_slice(const json_t *slice)
     }
     if (json_array_size(json_object_get(slice, "gpus")) == 0)
         printf("%s has not used a GPU yet\n", text_cell(slice, "name").text);
-    if (strcmp(text_cell(slice, "state").text, "waiting") == 0)
+    if (is_waiting(slice))
         puts("  waiting for room");
     if (json_is_string(json_object_get(slice, "parent")))
         printf("  inside %s\n", text_cell(slice, "parent").text);

@@ -49,7 +49,7 @@ void regions_parse(const char *text, struct regions *regions)
 void regions_read(const char *root, struct regions *regions)
 {
     char path[PATH_MAX];
-    char text[MOST_REGIONS * (REGION_NAME_SIZE + 24)];
+    char text[REGIONS_TEXT_SIZE];
     snprintf(path, sizeof path, "%s" CGROUP_ROOT "/dmem.capacity", root);
     regions_parse(file_read(path, text, sizeof text) < 0 ? "" : text, regions);
 }

@@ -4,7 +4,11 @@
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
 
-enum { MOST_REGIONS = 2 * MOST_CARDS, REGION_NAME_SIZE = 64 };
+enum {
+    MOST_REGIONS = 2 * MOST_CARDS,
+    REGION_NAME_SIZE = 64,
+    REGIONS_TEXT_SIZE = MOST_REGIONS * (REGION_NAME_SIZE + 24)
+};
 
 struct region {
     char name[REGION_NAME_SIZE];

@@ -1,5 +1,7 @@
 /* The machine that the doctor itself runs on. */
 #include "base/text.h"
+#include "dmem/cards.h"
+#include "dmem/delegated.h"
 #include "doctor/checks.h"
 #include "supervisor/filter.h"
 
@@ -32,6 +34,13 @@ void check_driver(struct examination *exam, struct finding *finding)
         note(finding, OK, NULL, "driver %s, %u GPU(s)", version, exam->inventory.count);
 }
 
+static int probe_dmem(const struct inventory *inventory, struct error *error)
+{
+    struct binding bindings[MOST_CARDS];
+    char cgroup[LEDGER_PATH_SIZE];
+    return regions_require(inventory, NULL, bindings, error) < 0 ? -1 : delegated_find(true, cgroup, error);
+}
+
 void check_enforcers(struct examination *exam, struct finding *finding)
 {
     struct error error;
@@ -42,7 +51,12 @@ void check_enforcers(struct examination *exam, struct finding *finding)
         note(finding, OK, NULL, "supervisor: works");
     else
         note(finding, OK, NULL, "supervisor: does not work (%s)", error.text);
-    note(finding, OK, NULL, "dmem: not implemented");
+    if (exam->subject->slices.depth && exam->subject->slices.ledgers[0]->header->cgroup[0])
+        note(finding, OK, NULL, "dmem: in use");
+    else if (probe_dmem(&exam->inventory, &error) == 0)
+        note(finding, OK, NULL, "dmem: works");
+    else
+        note(finding, OK, NULL, "dmem: does not work (%s)", error.text);
 }
 
 /* The quoted value after `key`, in JSON or TOML. */

@@ -40,7 +40,7 @@ static void count_damage(const struct error *damage)
 static bool figure_of(const struct ledger_gpu *gpu, enum figure figure, uint64_t *value)
 {
     const uint64_t values[FIGURES] = {gpu->memory_limit,
-                                      ledger_used_bytes(gpu),
+                                      ledger_held_bytes(gpu),
                                       gpu->peak_bytes,
                                       gpu->refusals,
                                       gpu->compute_percent * (SECOND / 100),
@@ -125,7 +125,7 @@ static void write_slices(FILE *out, const struct registry *registry, char **labe
     for (size_t i = 0; i < registry->count; i++) {
         const struct ledger_header *header = registry->slices[i]->header;
         fprintf(out, "gpuslice_slice_info{%s,enforcer=\"%s\",state=\"%s\"} 1\n", labels[i],
-                enforcer_name(header->enforcer), header->phase == PHASE_ADMITTED ? "running" : "waiting");
+                enforcer_name(header), header->phase == PHASE_ADMITTED ? "running" : "waiting");
     }
     for (enum figure figure = 0; figure < FIGURES; figure++) {
         write_heading(out, families[figure].name, families[figure].type, families[figure].help);

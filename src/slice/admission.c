@@ -24,7 +24,7 @@ struct promise promise_of(const struct ledger_gpu *gpu)
     uint64_t wanted = gpu->memory_wanted;
     if (!gpu->memory_enclosed && (limit != LEDGER_NO_LIMIT || wanted))
         /* A quota lowered below use keeps what it holds. */
-        promise.memory = MAX(MAX(limit == LEDGER_NO_LIMIT ? 0 : limit, wanted), ledger_used_bytes(gpu));
+        promise.memory = MAX(MAX(limit == LEDGER_NO_LIMIT ? 0 : limit, wanted), ledger_held_bytes(gpu));
     if (!gpu->compute_enclosed)
         promise.compute = MAX(gpu->compute_percent, gpu->compute_wanted);
     return promise;
@@ -74,7 +74,7 @@ struct room room_on_card(const struct registry *registry, const struct card_memo
         if (!gpu)
             continue;
         struct promise promise = promise_among(registry, registry->slices[i], &card->uuid);
-        uint64_t used = ledger_used_bytes(gpu);
+        uint64_t used = ledger_held_bytes(gpu);
         if (promise.memory && used)
             explained += used + used / UNCHARGED_FRACTION + UNCHARGED_PER_SLICE;
         if (slice_has_precedence(registry->slices[i], self)) {

@@ -12,10 +12,9 @@
 
 enum { PART_PATH_SIZE = LEDGER_PATH_SIZE + 16 };
 
-const char *enforcer_name(uint32_t enforcer)
+const char *enforcer_name(const struct ledger_header *header)
 {
-    static const char *const names[] = {"library", "supervisor", "dmem"};
-    return enforcer < COUNT_OF(names) ? names[enforcer] : "unknown";
+    return header->cgroup[0] ? "dmem" : header->enforcer == ENFORCER_SUPERVISOR ? "supervisor" : "library";
 }
 
 int ledger_open_part(const char *folder, const char *name, int flags)
@@ -85,7 +84,8 @@ static int check_header(const struct ledger_header *header, const char *folder, 
     if (header->holders_used > LEDGER_MAX_HOLDERS || header->holdings_used > LEDGER_MAX_HOLDINGS ||
         header->phase > PHASE_ADMITTED || !is_terminated(header->name, sizeof header->name) ||
         !is_terminated(header->command, sizeof header->command) ||
-        !is_terminated(header->parent, sizeof header->parent))
+        !is_terminated(header->parent, sizeof header->parent) ||
+        !is_terminated(header->cgroup, sizeof header->cgroup))
         return error_set(error, EINVAL, "%s/ledger is damaged: its header holds impossible values", folder);
     return 0;
 }
@@ -213,15 +213,21 @@ struct ledger_gpu *ledger_header_put_gpu(struct ledger_header *header, const str
     return NULL;
 }
 
+struct ledger_gpu *ledger_listed_gpu(const struct ledger_header *header, const struct gpu_uuid *uuid)
+{
+    FOR_EACH_GPU (gpu, header) {
+        if (gpu_uuid_equal(&gpu->uuid, uuid))
+            return (struct ledger_gpu *)gpu;
+    }
+    return NULL;
+}
+
 struct ledger_gpu *ledger_gpu(struct ledger *ledger, const struct gpu_uuid *uuid)
 {
     struct ledger_header *header = ledger->header;
-    FOR_EACH_GPU (gpu, header) {
-        if (gpu_uuid_equal(&gpu->uuid, uuid))
-            return gpu;
-    }
-    if (!header->covers_any_gpu)
-        return NULL;
+    struct ledger_gpu *listed = ledger_listed_gpu(header, uuid);
+    if (listed || !header->covers_any_gpu)
+        return listed;
     struct ledger_gpu *gpu =
         ledger_header_put_gpu(header, uuid, header->any_gpu_memory, header->any_gpu_compute);
     if (gpu)

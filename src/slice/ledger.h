@@ -47,6 +47,9 @@ int ledger_grow(struct ledger *ledger, _Atomic uint32_t *used, uint32_t seen, co
 /* NULL where the GPU is outside the slice. */
 struct ledger_gpu *ledger_gpu(struct ledger *ledger, const struct gpu_uuid *uuid);
 
+/* The same, but never lists a GPU that the slice would cover. */
+struct ledger_gpu *ledger_listed_gpu(const struct ledger_header *header, const struct gpu_uuid *uuid);
+
 /* Lists a GPU, or changes its limits. NULL when LEDGER_MAX_GPUS others are listed. */
 struct ledger_gpu *ledger_header_put_gpu(struct ledger_header *header, const struct gpu_uuid *uuid,
                                          uint64_t memory_limit, uint32_t compute_percent);
@@ -60,6 +63,14 @@ struct ledger_gpu *ledger_header_put_gpu(struct ledger_header *header, const str
 static inline uint64_t ledger_used_bytes(const struct ledger_gpu *gpu)
 {
     return (uint64_t)(uint32_t)gpu->total * LEDGER_PAGE;
+}
+
+/* With what only the kernel counts: another vendor's card, or a process without the library. */
+static inline uint64_t ledger_held_bytes(const struct ledger_gpu *gpu)
+{
+    uint64_t metered = ledger_used_bytes(gpu);
+    uint64_t counted = gpu->kernel_used;
+    return MAX(metered, counted);
 }
 
 static inline uint32_t ledger_holders_used(const struct ledger *ledger)
@@ -79,4 +90,5 @@ static inline bool is_set_by_administrator(const struct ledger_header *header)
     return header->origin == ORIGIN_ADMINISTRATOR || header->origin == ORIGIN_CONTAINER;
 }
 
-const char *enforcer_name(uint32_t enforcer);
+/* The strongest that holds the slice: "dmem", "supervisor" or "library". */
+const char *enforcer_name(const struct ledger_header *header);

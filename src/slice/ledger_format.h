@@ -9,6 +9,7 @@
 
 #define LEDGER_MAGIC UINT64_C(0x6563696c73757067) /* "gpuslice" */
 #define LEDGER_NO_LIMIT UINT64_MAX
+#define LEDGER_WHOLE_JOB UINT32_MAX /* in place of a step's number */
 
 enum {
     LEDGER_VERSION = 1,
@@ -23,7 +24,8 @@ enum {
 
 enum slice_origin { ORIGIN_RUN, ORIGIN_ADMINISTRATOR, ORIGIN_HAMI, ORIGIN_SLURM, ORIGIN_CONTAINER };
 enum slice_phase { PHASE_CLAIMING, PHASE_WAITING, PHASE_ADMITTED };
-enum slice_enforcer { ENFORCER_LIBRARY, ENFORCER_SUPERVISOR, ENFORCER_DMEM };
+/* What runs the meter. The kernel may hold the quota beside it: see `cgroup`. */
+enum slice_enforcer { ENFORCER_LIBRARY, ENFORCER_SUPERVISOR };
 
 struct ledger_gpu {
     _Atomic uint64_t key; /* derived from the UUID; whoever stores it first owns the entry */
@@ -41,7 +43,8 @@ struct ledger_gpu {
     _Atomic uint64_t total;
     _Atomic uint64_t peak_bytes;
     _Atomic uint64_t refusals;
-    uint8_t spare[40];
+    _Atomic uint64_t kernel_limit, kernel_used; /* under dmem, as the keeper last read them */
+    uint8_t spare[24];
     struct pace_state pace;
 };
 
@@ -72,6 +75,7 @@ struct ledger_header {
     char command[256];
     char parent[LEDGER_PATH_SIZE]; /* the enclosing slice's folder, or empty */
     struct ledger_gpu gpus[LEDGER_MAX_GPUS];
+    char cgroup[LEDGER_PATH_SIZE]; /* the folder whose dmem files hold the quotas, or empty */
 };
 
 /* What keeps memory alive. Each kind lives exactly as long as an open-file-description lock. */

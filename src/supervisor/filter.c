@@ -134,9 +134,11 @@ int filter_install(struct error *error)
      * Without SPEC_ALLOW, older kernels slow the whole job with speculation mitigations. */
     unsigned long flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV |
                           SECCOMP_FILTER_FLAG_SPEC_ALLOW;
-    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-    int listener = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags,
-                                &(struct sock_fprog){program.length, program.code});
+    struct sock_fprog filter = {program.length, program.code};
+    int listener = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &filter);
+    /* Only a caller that is privileged already may leave setuid programs their privilege. */
+    if (listener < 0 && errno == EACCES && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0)
+        listener = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &filter);
     if (listener >= 0)
         return listener;
     if (errno == EBUSY)

@@ -20,64 +20,80 @@
 
 enum { WATCH_MILLISECONDS = 3, MOST_WORKERS = 2048, WORKER_STACK = 256 << 10, ALARM_EVENT = 0 };
 
-static int listener, events, alarm_bell;
+/* One listener. A Slurm step has one for each task. */
+struct post {
+    struct post *next;
+    int listener;
+    _Atomic unsigned listening;
+};
+
+static struct post *_Atomic posts;
+static int events, alarm_bell;
 static supervisor_report *report;
-static _Atomic unsigned workers, listening, calls_taken;
+static _Atomic unsigned workers, calls_taken;
 static _Atomic bool watchdog_asleep;
 
-static short listener_state(void)
+static short listener_state(const struct post *post)
 {
-    struct pollfd state = {listener, POLLIN, 0};
+    struct pollfd state = {post->listener, POLLIN, 0};
     poll(&state, 1, 0);
     return state.revents;
 }
 
-static void *work(void *unused)
+static void *work(void *context)
 {
-    (void)unused;
+    struct post *post = context;
     for (;;) {
         struct seccomp_notif call = {0};
         struct seccomp_notif_resp response;
-        if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) {
+        if (ioctl(post->listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) {
             /* With the job gone this thread goes on counting as a listener, so that none replaces it. */
-            if (listener_state() & POLLHUP)
+            if (listener_state(post) & POLLHUP)
                 return NULL;
             continue;
         }
-        listening--;
+        post->listening--;
         calls_taken++;
         if (watchdog_asleep && atomic_exchange(&watchdog_asleep, false))
             eventfd_write(alarm_bell, 1);
         answer_call(&call, &response, report);
-        ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
-        if (!atomic_compare_exchange_strong(&listening, &(unsigned){0}, 1)) {
+        ioctl(post->listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
+        if (!atomic_compare_exchange_strong(&post->listening, &(unsigned){0}, 1)) {
             workers--;
             return NULL;
         }
     }
 }
 
-static int start_thread(void *(*body)(void *))
+static int start_thread(void *(*body)(void *), void *context)
 {
     pthread_attr_t attributes;
     pthread_t thread;
     pthread_attr_init(&attributes);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_attr_setstacksize(&attributes, WORKER_STACK);
-    errno = pthread_create(&thread, &attributes, body, NULL);
+    errno = pthread_create(&thread, &attributes, body, context);
     pthread_attr_destroy(&attributes);
     return errno ? -1 : 0;
 }
 
-static int start_worker(void)
+static int start_worker(struct post *post)
 {
     workers++;
-    listening++;
-    if (start_thread(work) == 0)
+    post->listening++;
+    if (start_thread(work, post) == 0)
         return 0;
     workers--;
-    listening--;
+    post->listening--;
     return -1;
+}
+
+static bool is_any_post_unattended(void)
+{
+    const struct post *post = posts;
+    while (post && post->listening)
+        post = post->next;
+    return post != NULL;
 }
 
 static void *watch(void *unused)
@@ -86,7 +102,7 @@ static void *watch(void *unused)
     for (unsigned seen = 0;;) {
         /* A worker that takes a call after the flag is set rings the bell; one before shows in the count. */
         watchdog_asleep = seen == calls_taken;
-        if (!listening || seen != calls_taken)
+        if (is_any_post_unattended() || seen != calls_taken)
             watchdog_asleep = false;
         seen = calls_taken;
 
@@ -98,8 +114,9 @@ static void *watch(void *unused)
             else
                 tracee_ended((pid_t)event.data.u32);
         }
-        if (!listening && workers < MOST_WORKERS && (listener_state() & POLLIN))
-            start_worker();
+        for (struct post *post = posts; post; post = post->next)
+            if (!post->listening && workers < MOST_WORKERS && (listener_state(post) & POLLIN))
+                start_worker(post);
     }
     return NULL;
 }
@@ -117,9 +134,8 @@ static int drop_capabilities(void)
     return (int)syscall(SYS_capset, &header, left);
 }
 
-int supervisor_start(int job_listener, const char *folder, supervisor_report *job_report, struct error *error)
+int supervisor_start(const char *folder, supervisor_report *job_report, struct error *error)
 {
-    listener = job_listener;
     report = job_report;
     events = epoll_create1(EPOLL_CLOEXEC);
     alarm_bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -134,9 +150,17 @@ int supervisor_start(int job_listener, const char *folder, supervisor_report *jo
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    return start_thread(watch, NULL) < 0 ? error_errno(error, "cannot start the supervisor's threads") : 0;
+}
+
+int supervisor_serve(int listener, struct error *error)
+{
+    struct post *post = malloc(sizeof *post);
+    if (!post)
+        return error_errno(error, "cannot start the supervisor");
+    *post = (struct post){posts, listener, 0};
+    posts = post;
     /* Linux 6.6 and later then switch straight from the caller to us and back. */
     ioctl(listener, SECCOMP_IOCTL_NOTIF_SET_FLAGS, SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP);
-    if (start_worker() < 0 || start_thread(watch) < 0)
-        return error_errno(error, "cannot start the supervisor's threads");
-    return 0;
+    return start_worker(post) < 0 ? error_errno(error, "cannot start the supervisor's threads") : 0;
 }

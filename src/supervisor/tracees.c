@@ -110,7 +110,8 @@ static struct supervised_slice *slice_kept_by(pid_t pid)
 static struct supervised_slice *slice_by_ancestry(pid_t pid)
 {
     struct lineage lineage = {.parent = pid};
-    for (int step = 0; any_nested && step < DEEPEST_ANCESTRY && lineage.parent != getpid(); step++) {
+    for (int step = 0; any_nested && step < DEEPEST_ANCESTRY && lineage.parent && lineage.parent != getpid();
+         step++) {
         if (process_lineage(lineage.parent, &lineage) < 0) {
             /* An ancestor has just ended, and its children have a new parent. */
             lineage.parent = pid;

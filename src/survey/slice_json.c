@@ -21,8 +21,8 @@ json_t *json_of_slice(const struct ledger_header *header)
                       memory > INT64_MAX ? json_null() : json_integer((json_int_t)memory), "compute_percent",
                       compute ? json_integer(compute) : json_null(), "burst", gpu->burst != 0));
     }
-    return json_pack("{so ss so}", "name", json_of_text(header->name), "enforcer",
-                     enforcer_name(header->enforcer), "gpus", gpus);
+    return json_pack("{so ss so}", "name", json_of_text(header->name), "enforcer", enforcer_name(header),
+                     "gpus", gpus);
 }
 
 void json_print(json_t *value, FILE *out)

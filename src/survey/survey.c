@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/process.h"
-#include "inventory/inventory.h"
+#include "dmem/cards.h"
 #include "slice/admin_slice.h"
 #include "slice/holdings.h"
 #include "survey/slice_json.h"
@@ -47,7 +47,8 @@ static bool has_unpaced_process(const struct survey *survey, const struct card *
     return paced > 0 && paced < card->process_count;
 }
 
-static void add_usage(const struct survey *survey, const struct ledger_gpu *gpu, json_t *object)
+static void add_usage(const struct survey *survey, const struct ledger_header *slice,
+                      const struct ledger_gpu *gpu, json_t *object)
 {
     const struct card *card = inventory_find(&survey->inventory, &gpu->uuid);
     uint64_t now = clock_now();
@@ -56,11 +57,14 @@ static void add_usage(const struct survey *survey, const struct ledger_gpu *gpu,
         pace_state_beside_unmanaged(&gpu->pace, now) || (paced && card && has_unpaced_process(survey, card));
     json_object_update_new(
         object, json_pack("{so so so so so so}", "index", card ? json_integer(card->index) : json_null(),
-                          "used_bytes", json_of_count(ledger_used_bytes(gpu)), "peak_bytes",
+                          "used_bytes", json_of_count(ledger_held_bytes(gpu)), "peak_bytes",
                           json_of_count(gpu->peak_bytes), "refusals", json_of_count(gpu->refusals),
                           "compute_used_percent",
                           paced ? json_real(pace_state_recent_percent(&gpu->pace, now)) : json_null(),
                           "compute_guaranteed", paced ? json_boolean(!contested) : json_null()));
+    uint64_t kernel_limit = slice->cgroup[0] ? gpu->kernel_limit : LEDGER_NO_LIMIT;
+    json_object_set_new(object, "kernel_limit_bytes",
+                        kernel_limit == LEDGER_NO_LIMIT ? json_null() : json_of_count(kernel_limit));
 }
 
 /* The library maps the ledger. Null where the process's map cannot be read from here. */
@@ -132,7 +136,7 @@ static json_t *describe(const struct survey *survey, const struct ledger *slice)
     json_t *object = json_of_slice(header);
     size_t position = 0;
     FOR_EACH_GPU (gpu, header)
-        add_usage(survey, gpu, json_array_get(json_object_get(object, "gpus"), position++));
+        add_usage(survey, header, gpu, json_array_get(json_object_get(object, "gpus"), position++));
     json_object_update_new(
         object,
         json_pack("{so ss so so so}", "user",
@@ -189,7 +193,7 @@ json_t *survey_slices(void (*on_damage)(const struct error *), struct error *err
         registry_read(&survey.registry, &state, REGISTRY_HOLDINGS, on_damage, error) < 0)
         return NULL;
     survey.pid_namespace = own_pid_namespace();
-    if (inventory_read(&survey.inventory, &no_driver) < 0)
+    if (cards_of_one_vendor(NULL, &survey.inventory, &no_driver) < 0)
         survey.inventory.count = 0;
     json_t *slices = json_array();
     add_administrators_slice(&survey, slices, on_damage);

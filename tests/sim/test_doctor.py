@@ -99,7 +99,7 @@ class Healthy(Doctor):
         report = self.examine()
         self.assert_no_alarm(report)
         self.assert_check(report, "proof", "ok", "trial slice .* refused")
-        self.assert_check(report, "enforcers", "ok", "supervisor: works; dmem: not implemented")
+        self.assert_check(report, "enforcers", "ok", "supervisor: works; dmem: does not work")
         self.assertRegex(self.gpuslice("doctor").stdout.splitlines()[-1], "^Verdict: this shell has no limit")
 
     def test_a_slice_is_proven_from_inside_and_on_request_from_outside(self):

@@ -3,8 +3,11 @@
 
 #include "rm/client.h"
 
+#include <fcntl.h>
+#include <inttypes.h>
 #include <pthread.h>
 #include <string.h>
+#include <unistd.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct rm_client rm;
@@ -139,6 +142,18 @@ int nvmlDeviceGetMemoryInfo(nvml_device device, struct nvml_memory *memory)
     int result = nvmlDeviceGetMemoryInfo_v2(device, &detailed);
     *memory = (struct nvml_memory){detailed.total, detailed.free, detailed.total - detailed.free};
     return result;
+}
+
+/* The limits live in the cgroup stand-in, where there is one. */
+int nvmlDeviceSetMemoryLimits_v1(nvml_device device, const struct nvml_limits *limits)
+{
+    int fd = check_device(device) ? -1 : open("/sys/fs/cgroup/.driver", O_WRONLY | O_CLOEXEC);
+    if (fd < 0)
+        return NVML_NOT_SUPPORTED;
+    int written = dprintf(fd, "nvml %s %02X %" PRIu64 " %" PRIu64, limits->cgroup, index_of(device) + 1,
+                          limits->soft, limits->hard);
+    close(fd);
+    return written < 0 ? NVML_NOT_SUPPORTED : NVML_SUCCESS;
 }
 
 int nvmlDeviceGetMigMode(nvml_device device, unsigned *current, unsigned *pending)

@@ -42,6 +42,11 @@ struct nvml_process {
     unsigned gpu_instance, compute_instance;
 };
 
+struct nvml_limits {
+    const char *cgroup;
+    uint64_t soft, hard;
+};
+
 int nvmlInit_v2(void);
 int nvmlInitWithFlags(unsigned flags);
 int nvmlShutdown(void);
@@ -56,6 +61,7 @@ int nvmlDeviceGetMinorNumber(nvml_device device, unsigned *minor);
 int nvmlDeviceGetPciInfo_v3(nvml_device device, struct nvml_pci *pci);
 int nvmlDeviceGetMemoryInfo(nvml_device device, struct nvml_memory *memory);
 int nvmlDeviceGetMemoryInfo_v2(nvml_device device, struct nvml_memory_v2 *memory);
+int nvmlDeviceSetMemoryLimits_v1(nvml_device device, const struct nvml_limits *limits);
 int nvmlDeviceGetMigMode(nvml_device device, unsigned *current, unsigned *pending);
 int nvmlDeviceGetComputeRunningProcesses_v3(nvml_device device, unsigned *count,
                                             struct nvml_process *processes);
