@@ -1,6 +1,5 @@
 """gpuslice run --enforce dmem, on a stand-in for the kernel's controller."""
 
-import ctypes.util
 import errno
 import json
 import subprocess
@@ -107,7 +106,6 @@ class Holding(OnStandIn):
     def test_the_meter_stays_on_beside_it(self):
         job = self.job("--gpus 0 --memory 2G", "a")
         client = job.client()
-        client.do("ctx 0")
         self.assert_room(client, 2048 - CONTEXT)
         self.assertEqual(self.shown("a")["enforcer"], "dmem")
 
@@ -229,7 +227,6 @@ class Choosing(OnStandIn):
 
     def test_auto_keeps_the_supervisor_for_managed_memory(self):
         client = self.job("--gpus 0 --memory 2G").client("env", "-u", "LD_PRELOAD")
-        client.do("ctx 0")
         self.assertNotEqual(client.attempt("alloc managed 2048"), 0)
         self.assertEqual(amounts(MADE)[FIRST], 2 * GIB)
 
@@ -261,7 +258,7 @@ class OtherVendors(OnStandIn):
     def test_an_intel_card_is_the_default_where_there_is_no_other(self):
         self.add_card("xe", INTEL)
         self.environment["LD_LIBRARY_PATH"] = ""
-        if ctypes.util.find_library("nvidia-ml"):
+        if Path("/proc/driver/nvidia").exists():
             self.skipTest("this machine has NVIDIA's driver")
         self.assertIn(f"{INTEL} {4 * GIB}", self.run_sliced("--memory 25%", "cat", f"{MADE}/dmem.max").stdout)
 
