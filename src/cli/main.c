@@ -14,7 +14,9 @@ static const char usage[] = "Usage: gpuslice VERB [OPTION]...\n"
                             "  top      watch the GPUs and their slices\n"
                             "  doctor   find out whether a limit holds, and why not\n"
                             "  set      change a running slice's limits\n"
-                            "  stop     end all processes of a slice\n\n"
+                            "  stop     end all processes of a slice\n"
+                            "  devices  list the GPUs and NPUs\n"
+                            "  cdi      offer them and their slices to containers\n\n"
                             "Example: gpuslice run --memory 8G --compute 25 -- python train.py\n"
                             "gpuslice VERB --help describes a verb.\n";
 
@@ -36,9 +38,10 @@ static void reserve_standard_descriptors(void)
 
 static int dispatch(char **arguments)
 {
-    static const char *const names[] = {"run", "status", "set", "stop", "top", "doctor", NULL};
-    static int (*const verbs[])(char **) = {verb_run,  verb_status, verb_set,
-                                            verb_stop, verb_top,    verb_doctor};
+    static const char *const names[] = {"run",    "status",  "set", "stop", "top",
+                                        "doctor", "devices", "cdi", NULL};
+    static int (*const verbs[])(char **) = {verb_run, verb_status, verb_set,     verb_stop,
+                                            verb_top, verb_doctor, verb_devices, verb_cdi};
     const char *word = arguments[0];
     if (!word) {
         fputs(usage, stderr);

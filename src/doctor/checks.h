@@ -31,9 +31,12 @@ typedef void check(struct examination *exam, struct finding *finding);
 check check_disable_control, check_limits;                                         /* limits.c */
 check check_preload, check_library_mapped, check_executable, check_driver_loading; /* loading.c */
 check check_container, check_state, check_device_nodes;                            /* files.c */
+check check_hccn_conf;                                                             /* ascend.c */
 check check_driver, check_enforcers, check_container_runtime, check_device_plugin; /* node.c */
 check check_accounting, check_unsliced_processes;                                  /* accounting.c */
 check check_proof;                                                                 /* proof.c */
+
+bool has_only_npus(const struct subject *subject);
 
 /* Notes that the library is not loaded. The supervisor holds memory without it. */
 void note_without_library(const struct examination *exam, struct finding *finding, const char *fix,

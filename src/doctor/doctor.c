@@ -14,6 +14,7 @@ static const struct {
     check *run;
     bool inside;
 } checks[] = {
+    {"hccn_conf", check_hccn_conf, false},
     {"disable_control", check_disable_control, false},
     {"limits", check_limits, true},
     {"container", check_container, true},
@@ -83,10 +84,13 @@ static json_t *run_checks(struct examination *exam)
     static const char *const status_names[] = {"skipped", "ok", "warn", "fail"};
     struct finding *finding = &exam->finding;
     struct finding worst = {0};
+    bool only_npus = has_only_npus(exam->subject);
     json_t *list = json_array();
     for (size_t i = 0; i < COUNT_OF(checks); i++) {
         *finding = (struct finding){0};
-        if (checks[i].inside)
+        if (only_npus && checks[i].run != check_hccn_conf)
+            note(finding, SKIPPED, NULL, "the process has only Ascend NPUs, on which no quota holds");
+        else if (checks[i].inside)
             run_inside(exam, checks[i].run);
         else
             checks[i].run(exam, finding);

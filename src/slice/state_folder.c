@@ -19,7 +19,7 @@ bool state_folder_is_shared(const char *path)
 }
 
 /* Anyone could have made a folder of that name in /tmp first. */
-static int check_is_private(const char *path, struct error *error)
+int state_folder_check_is_private(const char *path, struct error *error)
 {
     scoped_fd int fd = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     struct file_info info;
@@ -43,7 +43,7 @@ int state_folder_find(struct state_folder *state, bool create, struct error *err
         length = snprintf(state->path, sizeof state->path, SHARED_STATE_FOLDER);
     } else {
         /* Not /dev/shm or /run/user: systemd empties those when the user logs out. */
-        length = snprintf(state->path, sizeof state->path, "/tmp/gpuslice-%u", geteuid());
+        length = snprintf(state->path, sizeof state->path, PRIVATE_STATE_FOLDER, geteuid());
         in_tmp = true;
     }
     if (length >= (int)sizeof state->path)
@@ -53,5 +53,5 @@ int state_folder_find(struct state_folder *state, bool create, struct error *err
         return error_set(error, errno, "cannot write the state folder %s (%s)" REMEDY, state->path,
                          strerror(errno));
     state->shared = state_folder_is_shared(state->path);
-    return in_tmp ? check_is_private(state->path, error) : 0;
+    return in_tmp ? state_folder_check_is_private(state->path, error) : 0;
 }

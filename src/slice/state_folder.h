@@ -3,6 +3,7 @@
 #include "slice/ledger.h"
 
 #define SHARED_STATE_FOLDER "/run/gpuslice"
+#define PRIVATE_STATE_FOLDER "/tmp/gpuslice-%u"
 #define STATE_FOLDER_VARIABLE "GPUSLICE_STATE_DIR"
 
 /* In a state folder, once it has a container: where processes take turns on a GPU. A container is given
@@ -16,6 +17,8 @@ struct state_folder {
 
 /* Root's, sticky and open to all, so that no user can remove another's slice. */
 bool state_folder_is_shared(const char *path);
+
+int state_folder_check_is_private(const char *path, struct error *error);
 
 /* With `create`, the folder exists and is writable on return. */
 int state_folder_find(struct state_folder *state, bool create, struct error *error);
