@@ -22,11 +22,11 @@ static json_t *json_of_enforcers(const struct card *card, const struct binding *
     json_t *list = json_array();
     bool metered = card->vendor == VENDOR_NVIDIA && !card->is_mig;
     if (binding->state == REGION_USABLE)
-        json_array_append_new(list, json_string(enforcer_name(ENFORCER_DMEM)));
+        json_array_append_new(list, json_string("dmem"));
     if (metered && can_supervise)
-        json_array_append_new(list, json_string(enforcer_name(ENFORCER_SUPERVISOR)));
+        json_array_append_new(list, json_string("supervisor"));
     if (metered)
-        json_array_append_new(list, json_string(enforcer_name(ENFORCER_LIBRARY)));
+        json_array_append_new(list, json_string("library"));
     return list;
 }
 
