@@ -60,3 +60,12 @@ char **options_read(char **arguments, const struct option *options, const char *
     }
     return arguments;
 }
+
+int exit_status_of(int result, struct error *error)
+{
+    if (result == 0 && (fflush(stdout) != 0 || ferror(stdout)))
+        result = error_errno(error, "cannot write the output");
+    if (result < 0)
+        log_line("%s", error->text);
+    return result < 0 ? EXIT_OUR_FAILURE : 0;
+}

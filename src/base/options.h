@@ -18,3 +18,7 @@ struct option {
 /* Reads options up to "--" or the first other word, and returns the rest. Returns NULL after printing
  * an error or `usage`, and then sets `*status`. `options` ends with a NULL name. */
 char **options_read(char **arguments, const struct option *options, const char *usage, int *status);
+
+/* The status that a program ends with, once its work has returned 0 or -1. Logs the failure, and counts lost
+ * output as one. */
+int exit_status_of(int result, struct error *error);
