@@ -68,7 +68,8 @@ const char *nvmlErrorString(int result)
                                         [NVML_NOT_SUPPORTED] = "Not Supported",
                                         [NVML_NOT_FOUND] = "Not Found",
                                         [NVML_INSUFFICIENT_SIZE] = "Insufficient Size",
-                                        [NVML_DRIVER_NOT_LOADED] = "Driver Not Loaded"};
+                                        [NVML_DRIVER_NOT_LOADED] = "Driver Not Loaded",
+                                        [NVML_GPU_IS_LOST] = "GPU is lost"};
     return (size_t)result < sizeof texts / sizeof *texts && texts[result] ? texts[result] : "Unknown Error";
 }
 
@@ -83,8 +84,18 @@ int nvmlDeviceGetCount_v2(unsigned *count)
     return users > 0 ? NVML_SUCCESS : NVML_UNINITIALIZED;
 }
 
+/* A test makes a card fall off the bus by creating this file in the simulator's private /dev. */
+static bool is_lost(unsigned index)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/dev/lost-gpu%u", index);
+    return access(path, F_OK) == 0;
+}
+
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, nvml_device *device)
 {
+    if (is_lost(index))
+        return NVML_GPU_IS_LOST;
     *device = index < rm.machine.gpu_count ? &rm.gpus[index] : NULL;
     return check_device(*device);
 }
