@@ -32,7 +32,12 @@ target_link_libraries(messages PUBLIC PkgConfig::GRPC_LIBRARIES)
 add_room(grpc USES base PkgConfig::GRPC_LIBRARIES)
 add_room(podresources USES grpc messages)
 
+sources_in(plugin_sources src/kubelet)
+add_executable(gpuslice-device-plugin ${plugin_sources})
+target_link_libraries(gpuslice-device-plugin PRIVATE podresources cdi)
+install(TARGETS gpuslice-device-plugin)
+
 if(TARGET gpuslice-exporter)
-    target_link_libraries(gpuslice-exporter PRIVATE podresources)
+    target_link_libraries(gpuslice-exporter PRIVATE podresources cdi)
     target_compile_definitions(gpuslice-exporter PRIVATE GPUSLICE_HAS_POD_RESOURCES)
 endif()

@@ -1,8 +1,10 @@
 /* gpuslice-exporter: the HTTP server. */
 #include "base/log.h"
+#include "base/options.h"
 #include "base/scope.h"
 #include "base/text.h"
 #include "exporter/metrics.h"
+#include "exporter/pods.h"
 
 #include <microhttpd.h>
 #include <netdb.h>
@@ -11,12 +13,15 @@
 
 #define DEFAULT_ADDRESS "127.0.0.1:9478"
 
-enum { EXIT_OUR_FAILURE = 125, IDLE_SECONDS = 30, MOST_CONNECTIONS = 256 };
+enum { IDLE_SECONDS = 30, MOST_CONNECTIONS = 256 };
 
-static const char usage[] = "Usage: gpuslice-exporter [--listen ADDRESS:PORT | --once]\n"
-                            "Serves the slices' limits and use to Prometheus, at /metrics.\n\n"
-                            "  --listen ADDRESS:PORT  default " DEFAULT_ADDRESS "; write IPv6 as [::1]:9478\n"
-                            "  --once                 print the metrics and exit\n";
+static const char usage[] =
+    "Usage: gpuslice-exporter [--listen ADDRESS:PORT | --once] [--pod-resources SOCKET]\n"
+    "Serves the slices' limits and use to Prometheus, at /metrics.\n\n"
+    "  --listen ADDRESS:PORT   default " DEFAULT_ADDRESS "; write IPv6 as [::1]:9478\n"
+    "  --once                  print the metrics and exit\n"
+    "  --pod-resources SOCKET  label slices with their pod, as the kubelet tells at\n"
+    "                          /var/lib/kubelet/pod-resources/kubelet.sock\n";
 
 static enum MHD_Result reply(struct MHD_Connection *connection, unsigned status, const char *text,
                              size_t length)
@@ -110,33 +115,35 @@ static int serve(const char *address, struct error *error)
     return 0;
 }
 
-static int act(int count, char **words, struct error *error)
+struct request {
+    char *address, *once, *pod_resources, *version;
+};
+
+static int act(const struct request *request, const char *stray, struct error *error)
 {
-    if (count == 0)
-        return serve(DEFAULT_ADDRESS, error);
-    if (count == 2 && strcmp(words[0], "--listen") == 0)
-        return serve(words[1], error);
-    if (count == 1 && strncmp(words[0], "--listen=", strlen("--listen=")) == 0)
-        return serve(strchr(words[0], '=') + 1, error);
-    if (count == 1 && strcmp(words[0], "--once") == 0)
-        return metrics_write(stdout, error);
-    if (strcmp(words[0], "--help") == 0 || strcmp(words[0], "-h") == 0)
-        fputs(usage, stdout);
-    else if (strcmp(words[0], "--version") == 0)
+    if (stray)
+        return error_set(error, EINVAL, "unexpected '%s'; give --listen ADDRESS:PORT or --once", stray);
+    if (request->version) {
         puts("gpuslice-exporter " GPUSLICE_VERSION);
-    else
-        return error_set(error, EINVAL, "unexpected '%s'; give --listen ADDRESS:PORT or --once",
-                         words[count - 1]);
-    return 0;
+        return 0;
+    }
+    if (request->once && request->address)
+        return error_set(error, EINVAL, "give --listen or --once, not both");
+    if (request->pod_resources && pods_follow(request->pod_resources, error) < 0)
+        return -1;
+    return request->once ? metrics_write(stdout, error) : serve(request->address ?: DEFAULT_ADDRESS, error);
 }
 
 int main(int argc, char **argv)
 {
+    struct request request = {0};
+    const struct option options[] = {{"--listen", OPTION_VALUE, &request.address},
+                                     {"--once", OPTION_SWITCH, &request.once},
+                                     {"--pod-resources", OPTION_VALUE, &request.pod_resources},
+                                     {"--version", OPTION_SWITCH, &request.version},
+                                     {0}};
+    int status;
+    char **rest = options_read(argv + MIN(argc, 1), options, usage, &status);
     struct error error;
-    int result = act(MAX(argc - 1, 0), argv + 1, &error);
-    if (result == 0 && (fflush(stdout) != 0 || ferror(stdout)))
-        result = error_errno(&error, "cannot write the output");
-    if (result < 0)
-        log_line("%s", error.text);
-    return result < 0 ? EXIT_OUR_FAILURE : 0;
+    return rest ? exit_status_of(act(&request, *rest, &error), &error) : status;
 }

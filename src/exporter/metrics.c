@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "exporter/pods.h"
+#include "slice/holdings.h"
 #include "slice/registry.h"
 #include "survey/survey.h"
 #include "survey/user_name.h"
@@ -83,7 +85,7 @@ static const char *cached_user_name(json_t *cache, uid_t user)
     return json_string_value(json_object_get(cache, key)) ?: "";
 }
 
-static char *labels_of(const struct ledger *slice, json_t *users)
+static char *labels_of(const struct state_folder *state, const struct ledger *slice, json_t *users)
 {
     char *labels = NULL;
     size_t length;
@@ -94,6 +96,12 @@ static char *labels_of(const struct ledger *slice, json_t *users)
     write_label(out, ",user=\"", cached_user_name(users, slice->owner));
     write_label(out, ",slice_id=\"", id_of(slice->folder));
     write_label(out, ",parent_id=\"", id_of(slice->header->parent));
+    const struct pod_slice *holder = pods_find(state, slice->folder);
+    if (holder) {
+        write_label(out, ",namespace=\"", holder->namespace_name);
+        write_label(out, ",pod=\"", holder->pod);
+        write_label(out, ",container=\"", holder->container);
+    }
     fclose(out);
     return labels;
 }
@@ -135,20 +143,38 @@ static void write_slices(FILE *out, const struct registry *registry, char **labe
     }
 }
 
+/* A keeper keeps the totals in its slice's header fresh, but a container has none. */
+static void recount_containers(struct registry *registry)
+{
+    for (size_t i = 0; i < registry->count; i++) {
+        struct ledger *slice = registry->slices[i];
+        struct error unused;
+        struct ledger *whole =
+            slice->header->origin == ORIGIN_CONTAINER ? ledger_copy(slice->folder, true, &unused) : NULL;
+        if (!whole)
+            continue;
+        ledger_sweep(whole);
+        ledger_close(slice);
+        registry->slices[i] = whole;
+    }
+}
+
 int metrics_write(FILE *out, struct error *error)
 {
     struct state_folder state;
     scoped_registry struct registry registry = {0};
     damaged_before = damaged;
     damaged = 0;
-    /* Each slice's keeper keeps the totals in the header fresh. */
     if (state_folder_find(&state, false, error) < 0 ||
         registry_read(&registry, &state, REGISTRY_HEADERS, count_damage, error) < 0)
         return -1;
+    recount_containers(&registry);
+    enum pods_state pods = pods_refresh();
     scoped_free char **labels = (char **)calloc(registry.count + 1, sizeof *labels);
     json_t *users = json_object();
     size_t made = 0;
-    while (labels && made < registry.count && (labels[made] = labels_of(registry.slices[made], users)))
+    while (labels && made < registry.count &&
+           (labels[made] = labels_of(&state, registry.slices[made], users)))
         made++;
     json_decref(users);
     if (made == registry.count)
@@ -161,6 +187,10 @@ int metrics_write(FILE *out, struct error *error)
     write_heading(out, "gpuslice_state_shared", "gauge",
                   "1 if all users' slices are in the folder that is read.");
     fprintf(out, "gpuslice_state_shared %d\n", state.shared);
+    if (pods != PODS_NOT_FOLLOWED) {
+        write_heading(out, "gpuslice_pod_resources_up", "gauge", "1 if the kubelet listed its pods.");
+        fprintf(out, "gpuslice_pod_resources_up %d\n", pods == PODS_FRESH);
+    }
     write_heading(out, "gpuslice_build_info", "gauge", "The exporter's version.");
     fputs("gpuslice_build_info{version=\"" GPUSLICE_VERSION "\"} 1\n", out);
     return made == registry.count ? 0 : error_set(error, ENOMEM, "out of memory");

@@ -50,7 +50,12 @@ static struct pod_slice *slice_for(struct pod_slices *slices, size_t first, stru
     return &larger[slices->count++];
 }
 
-/* The kubelet may give each device of a resource an entry of its own. */
+static int by_resource(const void *a, const void *b)
+{
+    return strcmp(((const struct pod_slice *)a)->resource, ((const struct pod_slice *)b)->resource);
+}
+
+/* The kubelet gives each device an entry of its own, in an order that changes from call to call. */
 static bool add_container(struct pod_slices *slices, const Pods__Pod *pod, const Pods__Container *container)
 {
     size_t first = slices->count;
@@ -73,8 +78,11 @@ static bool add_container(struct pod_slices *slices, const Pods__Pod *pod, const
         for (size_t n = 0; n < entry->n_ids; n++)
             slice->devices[slice->device_count++] = entry->ids[n];
     }
+    if (slices->count > first)
+        qsort(slices->list + first, slices->count - first, sizeof *slices->list, by_resource);
     for (size_t i = first; i < slices->count; i++) {
         struct pod_slice *slice = &slices->list[i];
+        slice->position = i - first;
         slice->id = pod_slice_id_of(slice->resource, slice->devices, slice->device_count);
     }
     return true;
@@ -117,4 +125,18 @@ const struct pod_slice *pod_slices_find(const struct pod_slices *slices, const c
         if (strcmp(slices->list[i].id.text, id) == 0)
             return &slices->list[i];
     return NULL;
+}
+
+const struct pod_slice *pod_slices_of_container(const struct pod_slices *slices, const char *id,
+                                                size_t *count)
+{
+    const struct pod_slice *found = pod_slices_find(slices, id);
+    if (!found)
+        return NULL;
+    const struct pod_slice *first = found - found->position;
+    const struct pod_slice *end = found + 1;
+    while (end < slices->list + slices->count && end->position)
+        end++;
+    *count = (size_t)(end - first);
+    return first;
 }

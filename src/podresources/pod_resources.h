@@ -23,6 +23,7 @@ struct pod_slice {
     const char *namespace_name, *pod, *container, *resource;
     char **devices;
     size_t device_count;
+    size_t position; /* among its container's slices */
 };
 
 struct pod_slices {
@@ -40,3 +41,8 @@ void pod_slices_free(struct pod_slices *slices);
 
 /* NULL if no container holds it. */
 const struct pod_slice *pod_slices_find(const struct pod_slices *slices, const char *id);
+
+/* All slices of the container that holds that one, in order of resource. If none does, it returns NULL and
+ * leaves `count` alone. */
+const struct pod_slice *pod_slices_of_container(const struct pod_slices *slices, const char *id,
+                                                size_t *count);

@@ -178,7 +178,7 @@ class Exporter(Watched):
         for address in ("9478", ":", "127.0.0.1:70000", "127.0.0.1:http"):
             self.assert_refused(self.command(EXPORTER, "--listen", address), "an IP address and a port")
         self.assert_refused(self.command(EXPORTER, "--listen", self.serve()), "Address already in use")
-        self.assert_refused(self.command(EXPORTER, "--port"), "unexpected '--port'")
+        self.assert_refused(self.command(EXPORTER, "--port"), "there is no option --port")
 
     @unittest.skipUnless(PROMTOOL, "needs promtool")
     def test_promtool_accepts_the_output_and_the_rules(self):

@@ -1,0 +1,188 @@
+"""What the device plugin offers, and what a container gets."""
+
+import json
+import re
+from pathlib import Path
+
+from harness import CONTEXT, LIBRARY, OUT_OF_MEMORY, uuid
+from peer import EXPORTER, LEDGER, PLUGIN, PREFIX, PluginCase, main
+
+MIXED = "[gpu all]\nslices = 2 x 20g, 4 x 10g\n"
+
+
+class Layouts(PluginCase):
+    def dry_run(self, config):
+        self.config.write_bytes(config.encode())
+        return self.command(PLUGIN, *self.options, "--dry-run")
+
+    def offers(self, config):
+        result = self.dry_run(config)
+        self.assert_succeeded(result)
+        return re.findall(r"GPU (\d) \S+ (\d+) x gpuslice.local/slice-(\S+), each (.*)", result.stdout)
+
+    def test_the_default_is_eighths(self):
+        eighth = ("8", "10g", "10 GiB and 12% compute with burst")
+        self.assertEqual(self.offers(""), [("0", *eighth), ("1", *eighth)])
+        self.assertIn("nvidia device 2 is not offered: it is in MIG mode", self.dry_run("").stdout)
+        self.assertFalse(self.files.exists())
+
+    def test_the_smallest_profile_fills_the_card_in_memory_and_in_time(self):
+        for settings, count in (("memory = 30G", "2"), ("memory = 1G\ncompute = 30", "3")):
+            offers = self.offers(f"[profile big]\nmemory = 70G\n[profile small]\n{settings}\n")
+            self.assertEqual(offers[0][1:3], (count, "small"))
+
+    def test_slices_as_people_write_them(self):
+        for value in ("2x20G,4X10g,", '"2 × 20g , 4 * 10g"', "1 x 20g, 4 x 10g, 1 x 20g, 0 x 40g"):
+            with self.subTest(value):
+                self.assertEqual(self.offers(f"\ufeff[GPU all]\r\n Slices = {value}\r\n"), self.offers(MIXED))
+
+    def test_a_cards_own_section_wins(self):
+        offers = self.offers(f"[gpu {uuid(1)}]\nslices = 1 x 40g\n[gpu all]\nslices = None\n")
+        self.assertEqual([offer[:3] for offer in offers], [("1", "1", "40g")])
+
+    def test_what_cannot_be_held_is_refused(self):
+        profiles = "[profile a]\nmemory = 1G\ncompute = 30\n[profile b]\nmemory = 1M\ncompute = none\n"
+        for config, reason in (
+            ("slices = 2 x 40g, 1 x 10g", r"conf:2: the slices add up to 90 GiB, and GPU 0 has 80 GiB"),
+            ("reserve = 1G\nslices = 8 x c\n[profile c]\nmemory = 10G", "80 GiB, and GPU 0 has 79 GiB"),
+            (f"slices = 4 x a\n{profiles}", "compute shares add up to 120%"),
+            (f"slices = 129 x b\n{profiles}", "at most 128 slices"),
+            (f"slices = {2**64 - 1} x 10g, 2 x 10g", "at most 128 slices"),
+            ("slices = 2 x 30g", "no profile '30g' fits GPU 0, which has: 40g, 20g, 10g"),
+            ("slices = 10g", "'10g' is not a count and a profile"),
+            ("slices = -1 x 10g", "is not a count and a profile"),
+            ("slices =", "slices is empty"),
+            ("slices = none", "nothing to offer"),
+            ("[kubernetes]\ndelivery = env", "delivery takes mounts or cdi"),
+        ):
+            with self.subTest(config):
+                self.assert_refused(self.dry_run(f"[gpu all]\n{config}\n"), reason)
+
+    def test_bad_options_are_refused(self):
+        self.assert_refused(self.command(PLUGIN, "--dry-run", "--hostroot=/"), "did you mean --host-root")
+        self.assert_refused(self.command(PLUGIN, "--dry-run", "--files-dir=here"), "needs an absolute path")
+        self.assert_refused(self.command(PLUGIN, "--dry-run", f"--config={self.folder}/no"), "No such file")
+
+
+class Packing(PluginCase):
+    def test_a_container_gets_the_fewest_and_fullest_cards(self):
+        resource = self.start()
+        self.assertEqual(resource.options, {1: [1], 2: [1]})
+        first, second = resource.ids(0), resource.ids(1)
+        self.assertEqual((len(first), len(second)), (8, 8))
+        free = first + second[5:]
+        self.assertEqual(resource.prefer(free, 2), second[5:7])
+        self.assertEqual(resource.prefer(free, 4), first[:4])
+        self.assertEqual(resource.prefer(free, 9), first + second[5:6])
+        self.assertEqual(resource.prefer(free, 2, required=first[7:]), [first[0], first[7]])
+
+
+class Containers(PluginCase):
+    def test_two_slices_of_a_card_add_up_and_a_neighbour_keeps_its_own(self):
+        resource = self.start()
+        double, grant = self.run_pod("double", resource, resource.ids(0)[:2])
+        single, _ = self.run_pod("single", resource, resource.ids(0)[2:3])
+        double.do(f"alloc plain {20480 - CONTEXT}")
+        self.assertEqual(double.attempt("alloc plain 2"), OUT_OF_MEMORY)
+        self.assertEqual(single.do("view").total, 10240)
+        self.assert_room(single, 10240 - CONTEXT)
+        self.assertEqual(self.slices()["team/double/main"]["gpus"][0]["compute_percent"], 24)
+
+        [limits] = (host for inside, (host, _) in grant.mounts.items() if "/slice.d/" in inside)
+        self.assertIn("memory = 20480M", Path(limits).read_text())
+        writable = {inside for inside, (_, read_only) in grant.mounts.items() if not read_only}
+        nodes = {"/dev/nvidia0", "/dev/nvidiactl", "/dev/nvidia-uvm"}
+        self.assertEqual(writable, {LEDGER, "/var/lib/gpuslice/turns", *nodes})
+        library = Path(grant.mounts["/usr/lib/gpuslice/libgpuslice.so"][0])
+        self.assertEqual(library.read_bytes(), Path(LIBRARY).read_bytes())
+        self.assertEqual((grant.variables["NVIDIA_VISIBLE_DEVICES"], grant.cdi), ("void", []))
+
+    def test_slices_of_two_cards_stay_apart(self):
+        resource = self.start()
+        client, _ = self.run_pod("both", resource, resource.ids(0)[:1] + resource.ids(1)[:3])
+        self.assertEqual(client.do("view").total, 10240)
+        client.do("device 1")
+        self.assert_room(client, 30720 - CONTEXT)
+
+    def test_two_profiles_add_up_whichever_mount_the_kubelet_keeps(self):
+        small, large = self.start(MIXED, "10g", "20g")
+        held = {small: small.ids(0)[:1], large: large.ids(0)[:1]}
+        grants = [resource.allocate(ids).mounts for resource, ids in held.items()]
+        self.kubelet.pods["team", "mixed", "main"] = {
+            PREFIX + "10g": held[small],
+            PREFIX + "20g": held[large],
+        }
+        for mounts in (grants[0] | grants[1], grants[1] | grants[0]):
+            for resource, ids in held.items():
+                resource.prestart(ids)
+            client = self.container(mounts)
+            self.assert_room(client, 30720 - CONTEXT)
+            self.assertEqual(list(self.slices()), ["team/mixed/main"])
+            client.kill()
+
+        self.kubelet.pods_socket.unlink()
+        self.assert_status(
+            "FAILED_PRECONDITION", "cannot list the kubelet's pods", small.prestart, held[small]
+        )
+
+    def test_each_start_has_a_fresh_ledger(self):
+        resource = self.start()
+        ids = resource.ids(0)[:1]
+        lingering, _ = self.run_pod("old", resource, ids)
+        lingering.do("alloc plain 8192")
+        self.kubelet.pods.clear()
+        client, _ = self.run_pod("new", resource, ids)
+        self.assert_room(client, 10240 - CONTEXT)
+        client.kill()
+        resource.prestart(ids)
+        self.assertEqual(self.slices()["team/new/main"]["gpus"][0]["peak_bytes"], 0)
+
+    def test_cdi_names_stand_for_the_same_mounts(self):
+        resource = self.start()
+        ids = resource.ids(0)[:2]
+        plain = resource.allocate(ids)
+        self.end_plugin(self.plugin)
+        grant = self.start("[kubernetes]\ndelivery = CDI\n").allocate(ids)
+        self.assertEqual((grant.mounts, grant.nodes), ({}, {}))
+        self.assertEqual(grant.variables, {"NVIDIA_VISIBLE_DEVICES": "void"})
+        [spec] = (json.loads(path.read_text()) for path in self.specs.iterdir())
+        [device] = spec["devices"]
+        self.assertEqual(grant.cdi, [f"{spec['kind']}={device['name']}"])
+        entries = device["containerEdits"]["mounts"]
+        mounts = {entry["containerPath"]: (entry["hostPath"], "ro" in entry["options"]) for entry in entries}
+        self.assertEqual(mounts, plain.mounts)
+        self.assert_room(self.container(mounts), 20480 - CONTEXT)
+
+
+class Labels(PluginCase):
+    def scrape(self, *options):
+        if not Path(EXPORTER).exists():
+            self.skipTest("built without libmicrohttpd")
+        result = self.command(EXPORTER, "--once", *options)
+        self.assert_succeeded(result)
+        return result.stdout
+
+    def test_the_exporter_names_the_container(self):
+        resource = self.start()
+        client, _ = self.run_pod('tr"ain', resource, resource.ids(0)[:2])
+        self.kubelet.pods["team", "other", "main"] = {"example.com/nic": resource.ids(0)[:2]}
+        self.job("--gpus 1 --memory 1G", "on-the-host")
+        client.do(f"alloc plain {1024 - CONTEXT}")
+        option = f"--pod-resources={self.kubelet.pods_socket}"
+        used = r'(?m)^gpuslice_memory_used_bytes\{.*,namespace="team",pod="tr\\"ain",container="main",.*\} '
+        metrics = self.scrape(option)
+        self.assertRegex(metrics, f"{used}{2**30}$")
+        self.assertRegex(metrics, r'slice="on-the-host".*parent_id="",gpu_uuid')
+        self.assertIn("\ngpuslice_pod_resources_up 1\n", metrics)
+        self.assertNotRegex(self.scrape(), "pod=|pod_resources")
+        client.kill()
+        self.eventually(lambda: re.search(f"{used}0$", self.scrape(option)), "a dead process's memory leaves")
+
+        self.kubelet.stop()
+        metrics = self.scrape(option)
+        self.assertIn("\ngpuslice_pod_resources_up 0\n", metrics)
+        self.assertRegex(metrics, f"gpuslice_memory_quota_bytes.* {20 * 2**30}")
+
+
+if __name__ == "__main__":
+    main("--gpus", "3", "--mig", "2")
