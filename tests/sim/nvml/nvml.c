@@ -120,13 +120,13 @@ int nvmlDeviceGetName(nvml_device device, char *text, unsigned size)
 
 int nvmlDeviceGetMinorNumber(nvml_device device, unsigned *minor)
 {
-    *minor = index_of(device);
+    *minor = device ? device->minor : 0;
     return check_device(device);
 }
 
 int nvmlDeviceGetPciInfo_v3(nvml_device device, struct nvml_pci *pci)
 {
-    *pci = (struct nvml_pci){.bus = (index_of(device) + 1) & 0xff, .device_id = 0x233010de};
+    *pci = (struct nvml_pci){.bus = device ? device->minor + 1 : 0, .device_id = 0x233010de};
     snprintf(pci->legacy_address, sizeof pci->legacy_address, "0000:%02X:00.0", pci->bus);
     snprintf(pci->address, sizeof pci->address, "00000000:%02X:00.0", pci->bus);
     return check_device(device);
@@ -161,7 +161,7 @@ int nvmlDeviceSetMemoryLimits_v1(nvml_device device, const struct nvml_limits *l
     int fd = check_device(device) ? -1 : open("/sys/fs/cgroup/.driver", O_WRONLY | O_CLOEXEC);
     if (fd < 0)
         return NVML_NOT_SUPPORTED;
-    int written = dprintf(fd, "nvml %s %02X %" PRIu64 " %" PRIu64, limits->cgroup, index_of(device) + 1,
+    int written = dprintf(fd, "nvml %s %02X %" PRIu64 " %" PRIu64, limits->cgroup, device->minor + 1,
                           limits->soft, limits->hard);
     close(fd);
     return written < 0 ? NVML_NOT_SUPPORTED : NVML_SUCCESS;
@@ -199,7 +199,7 @@ int nvmlDeviceGetComputeRunningProcesses_v3(nvml_device device, unsigned *count,
     int result = check_accounting(device);
     if (result != NVML_SUCCESS)
         return result;
-    struct process_list list = {.gpu = index_of(device)};
+    struct process_list list = {.gpu = device ? device->minor : 0};
     if (ioctl(rm.fd, SIM_PROCESSES, &list) != 0 || !keep_listed_processes(&list))
         return NVML_UNKNOWN;
     unsigned room = *count;

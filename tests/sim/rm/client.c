@@ -81,6 +81,25 @@ static uint32_t attach_gpu(struct rm_client *client, uint32_t id, struct rm_gpu 
     return status;
 }
 
+/* As with the real driver, a GPU whose node is missing is not shown. */
+static uint32_t attach_those_with_nodes(struct rm_client *client, const struct gpu_ids *attached)
+{
+    struct machine whole = client->machine;
+    uint32_t status = RM_OK;
+    client->machine.gpu_count = client->machine.mig_mask = 0;
+    for (unsigned minor = 0; status == RM_OK && minor < whole.gpu_count; minor++) {
+        char node[32];
+        snprintf(node, sizeof node, "/dev/nvidia%u", minor);
+        if (access(node, F_OK) != 0)
+            continue;
+        unsigned index = client->machine.gpu_count++;
+        client->machine.mig_mask |= (whole.mig_mask >> minor & 1) << index;
+        client->gpus[index].minor = minor;
+        status = attach_gpu(client, attached->ids[minor], &client->gpus[index]);
+    }
+    return status;
+}
+
 uint32_t rm_open(struct rm_client *client)
 {
     client->handle = 0;
@@ -95,8 +114,8 @@ uint32_t rm_open(struct rm_client *client)
         status = rm_create(client, 0, CLASS_CLIENT, NULL, &client->handle);
     if (status == RM_OK)
         status = rm_command(client, client->handle, CONTROL_GPU_IDS, &attached, sizeof attached);
-    for (unsigned i = 0; status == RM_OK && i < client->machine.gpu_count; i++)
-        status = attach_gpu(client, attached.ids[i], &client->gpus[i]);
+    if (status == RM_OK)
+        status = attach_those_with_nodes(client, &attached);
     if (status != RM_OK)
         close(client->fd);
     return status;

@@ -10,6 +10,7 @@
 #include <stdbool.h>
 
 struct rm_gpu {
+    uint32_t minor; /* its place on the machine, which a container may see only a part of */
     uint32_t instance, device, subdevice;
     uint8_t uuid[UUID_BYTES];
     char uuid_text[UUID_TEXT];
