@@ -26,9 +26,19 @@ static const struct conf_section *find_section(const struct conf_section *schema
     return NULL;
 }
 
+static bool wants_heading(const struct conf_section *section)
+{
+    return section->keys[0] && strcmp(section->keys[0], CONF_HEADING) == 0;
+}
+
+static const char *const *keys_of(const struct conf_section *section)
+{
+    return section->keys + wants_heading(section);
+}
+
 static bool has_key(const struct conf_section *section, const char *key)
 {
-    for (const char *const *known = section->keys; *known; known++)
+    for (const char *const *known = keys_of(section); *known; known++)
         if (strcmp(*known, key) == 0)
             return true;
     return false;
@@ -60,7 +70,7 @@ static int refuse_key(const struct conf_section *schema, const struct conf_secti
 
     if (!section)
         section = schema;
-    const char *nearest = section->name ? text_nearest(key, section->keys) : NULL;
+    const char *nearest = section->name ? text_nearest(key, keys_of(section)) : NULL;
     if (!nearest)
         return error_set(error, EINVAL, "unknown key '%.64s'", key);
     return error_set(error, EINVAL, "unknown key '%.64s'; did you mean '%s'?", key, nearest);
@@ -83,6 +93,7 @@ static void cut_comment(char *line)
     }
 }
 
+/* Returns 1 if the heading is to be visited. */
 static int read_heading(struct reader *reader, char *line, struct error *error)
 {
     char *closing = strchr(line, ']');
@@ -100,7 +111,9 @@ static int read_heading(struct reader *reader, char *line, struct error *error)
 
     reader->entry.section = name;
     reader->entry.argument = text_trim(argument);
-    return 0;
+    reader->entry.key = CONF_HEADING;
+    reader->entry.value = "";
+    return wants_heading(find_section(reader->schema, name));
 }
 
 static const struct conf_entry *find_earlier(const struct reader *reader)
@@ -143,8 +156,10 @@ static int read_line(struct reader *reader, char *line, conf_visit *visit, void 
     line = text_trim(line);
     if (!*line)
         return 0;
-    if (*line == '[')
-        return read_heading(reader, line, error);
+    if (*line == '[') {
+        int wanted = read_heading(reader, line, error);
+        return wanted > 0 ? visit(&reader->entry, context, error) : wanted;
+    }
     if (read_assignment(reader, line, error) < 0)
         return -1;
     return visit(&reader->entry, context, error);

@@ -18,6 +18,9 @@ struct conf_entry {
     const char *value;
 };
 
+/* As a section's first key, it has each heading visited too, so that an empty section is noticed. */
+#define CONF_HEADING "[]"
+
 /* A schema is an array of these that ends with a NULL name. The name "" is for keys before any heading. */
 struct conf_section {
     const char *name;

@@ -93,5 +93,5 @@ int edits_add_matching(struct edits *edits, struct driver_root root, enum edit_k
             edits_add_if_present(edits, root, kind, path.text, path.text, error) < 0)
             return -1;
     }
-    return 0;
+    return listing_check(&listing, root.here, folder, error);
 }

@@ -1,9 +1,11 @@
 #include "cdi/image.h"
 
+#include "cdi/container_slice.h"
 #include "doctor/binary.h"
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/statvfs.h>
 
 #ifdef __aarch64__
 #define GLIBC_LOADER "/lib/ld-linux-aarch64.so.1"
@@ -66,6 +68,38 @@ static int refuse(const char *why, struct error *error)
                      why);
 }
 
+/* The loader goes on without a library that it cannot read or map. */
+static int check_library(const char *root, struct error *error)
+{
+    char preload[256];
+    struct stat status;
+    struct statvfs system;
+    scoped_fd int fd = root_open(root, CONTAINER_LIBRARY, O_PATH);
+    const char *fault = NULL;
+    if (strcmp(root_read(root, "/etc", "ld.so.preload", preload, sizeof preload), CONTAINER_LIBRARY) != 0)
+        return error_set(error, ENOEXEC,
+                         "its /etc/ld.so.preload is not the spec's, so the slice would not hold");
+    if (fd < 0 || binary_kind_of(path_of_descriptor(fd).text) != BINARY_LIBRARY)
+        fault = "is damaged";
+    else if (fstat(fd, &status) < 0 || !(status.st_mode & S_IROTH))
+        fault = "is not readable by all users";
+    else if (fstatvfs(fd, &system) < 0 || (system.f_flag & ST_NOEXEC))
+        fault = "is on a file system mounted with noexec";
+    return fault
+               ? error_set(error, ENOEXEC, "the host's libgpuslice.so %s, so the slice would not hold", fault)
+               : 0;
+}
+
+/* The policy for containers lets them read no file of the host's /run, such as /etc/ld.so.preload. */
+static bool is_confined_by_selinux(const struct bundle *bundle)
+{
+    char enforcing[8];
+    const char *label =
+        json_string_value(json_object_get(json_object_get(bundle->config, "process"), "selinuxLabel"));
+    return label && *label && !strstr(label, ":spc_t:") &&
+           strcmp(root_read(NULL, "/sys/fs/selinux", "enforce", enforcing, sizeof enforcing), "1") == 0;
+}
+
 /* A static first program is let through: it is mostly an init, and cannot load CUDA itself. */
 int image_check(const struct bundle *bundle, struct error *error)
 {
@@ -76,5 +110,8 @@ int image_check(const struct bundle *bundle, struct error *error)
                       error);
     if (is_built_for_musl(root, find_program(bundle, bundle_argument(bundle, 0) ?: "")))
         return refuse("the container's command is built for musl", error);
-    return 0;
+    if (is_confined_by_selinux(bundle))
+        return error_set(error, EACCES,
+                         "SELinux would keep the library from it; add --security-opt label=disable");
+    return check_library(root, error);
 }

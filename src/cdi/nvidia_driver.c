@@ -47,7 +47,7 @@ static int add_libraries(struct edits *edits, const struct installation *driver,
                                      path_join(loader_folders[f], name).text, error) < 0)
                 return -1;
     }
-    return 0;
+    return listing_check(&listing, driver->root.here, folder, error);
 }
 
 static int add_smi(struct edits *edits, const struct installation *driver, struct error *error)

@@ -9,7 +9,7 @@
 
 static const struct conf_section schema[] = {
     {"gpu", KEYS("reserve", "dmem", "slices")},
-    {"profile", KEYS("memory", "compute", "burst")},
+    {"profile", KEYS(CONF_HEADING, "memory", "compute", "burst")},
     {"slurm", KEYS("enforce", "compute")},
     {"kubernetes", KEYS("delivery")},
     {NULL, NULL},

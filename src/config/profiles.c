@@ -54,6 +54,8 @@ static int read_entry(const struct conf_entry *entry, void *context, struct erro
     struct recipe *recipe = recipe_for(context, entry, error);
     if (!recipe)
         return -1;
+    if (strcmp(entry->key, CONF_HEADING) == 0)
+        return 0;
     if (strcmp(entry->key, "memory") == 0)
         return size_parse(entry->value, &recipe->memory, error);
     if (strcmp(entry->key, "burst") == 0) {

@@ -115,6 +115,8 @@ static void add_details(const char *root, struct inventory *inventory)
 int ascend_read(const char *root, struct inventory *inventory, struct error *error)
 {
     scoped_listing struct listing nodes = root_list(root, "/dev");
+    if (check_listing_of_devices(&nodes, root, "/dev", error) < 0)
+        return -1;
     unsigned before = inventory->count;
     for (int i = 0; i < nodes.count; i++) {
         const char *name = nodes.entries[i]->d_name;

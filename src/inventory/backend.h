@@ -15,6 +15,13 @@ struct card *inventory_append(struct inventory *inventory, enum vendor vendor, s
 void card_add_node(struct card *card, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void card_set_model(struct card *card, const char *model);
 
+/* As listing_check. A hardened machine may close its own /sys, and its other cards must still be found. */
+static inline int check_listing_of_devices(const struct listing *listing, const char *root,
+                                           const char *folder, struct error *error)
+{
+    return root_is_own(root) ? 0 : listing_check(listing, root, folder, error);
+}
+
 /* Whether `name` is `prefix` and then a number, as in "renderD128". */
 bool is_numbered(const char *name, const char *prefix, unsigned *number);
 

@@ -62,6 +62,8 @@ static int read_driver(const char *root, struct drm_driver driver, struct invent
     if (!root_has(root, bound)) /* it is built into the kernel */
         snprintf(bound, sizeof bound, "/sys/bus/pci/drivers/%s", driver.name);
     scoped_listing struct listing devices = root_list(root, bound);
+    if (check_listing_of_devices(&devices, root, bound, error) < 0)
+        return -1;
     for (int i = 0; i < devices.count; i++) {
         struct pci_address address;
         if (!pci_parse(devices.entries[i]->d_name, &address))

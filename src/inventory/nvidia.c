@@ -219,6 +219,8 @@ int nvidia_read(const char *root, struct inventory *inventory, struct error *err
         memcpy(inventory->nvml_path, path, sizeof path);
     }
     scoped_listing struct listing gpus = root_list(root, PROC_FOLDER);
+    if (check_listing_of_devices(&gpus, root, PROC_FOLDER, error) < 0)
+        return -1;
     for (int i = 0; i < gpus.count; i++) {
         char text[4096];
         struct pci_address address;

@@ -128,11 +128,18 @@ static int by_length_and_bytes(const struct dirent **a, const struct dirent **b)
 
 struct listing root_list(const char *root, const char *folder)
 {
-    struct listing listing = {NULL, 0};
+    struct listing listing = {NULL, 0, 0};
     scoped_fd int fd = root_open(root, folder, O_PATH | O_DIRECTORY);
-    int count = fd < 0 ? 0 : scandirat(fd, ".", &listing.entries, is_visible, by_length_and_bytes);
+    int count = fd < 0 ? -1 : scandirat(fd, ".", &listing.entries, is_visible, by_length_and_bytes);
     listing.count = MAX(count, 0);
+    listing.failure = count < 0 && errno != ENOENT && errno != ENOTDIR ? errno : 0;
     return listing;
+}
+
+int listing_check(const struct listing *listing, const char *root, const char *folder, struct error *error)
+{
+    errno = listing->failure;
+    return errno ? error_errno(error, "cannot read %s", path_join(root ?: "", folder).text) : 0;
 }
 
 void listing_free(struct listing *listing)

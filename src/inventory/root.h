@@ -26,9 +26,13 @@ char *root_read(const char *root, const char *folder, const char *name, char *ou
 struct listing {
     struct dirent **entries;
     int count;
+    int failure; /* an errno value if the folder is there and could not be read */
 };
 
 struct listing root_list(const char *root, const char *folder);
+
+/* Fails if the folder was there and could not be read, which must not pass for an empty one. */
+int listing_check(const struct listing *listing, const char *root, const char *folder, struct error *error);
 void listing_free(struct listing *listing);
 #define scoped_listing __attribute__((cleanup(listing_free)))
 

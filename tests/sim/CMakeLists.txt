@@ -53,6 +53,9 @@ target_compile_options(hami-core-standin PRIVATE -fno-sanitize=all)
 target_link_options(hami-core-standin PRIVATE -fno-sanitize=all)
 target_link_libraries(hami-core-standin PRIVATE ${CMAKE_DL_LIBS})
 
+add_library(dcmi-standin MODULE clients/dcmi_standin.c)
+set_target_properties(dcmi-standin PROPERTIES C_VISIBILITY_PRESET default)
+
 find_program(SYSTEM_PYTHON python3 HINTS /usr/bin)
 file(GLOB topics CONFIGURE_DEPENDS test_*.py)
 foreach(topic ${topics})
