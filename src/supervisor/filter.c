@@ -7,6 +7,7 @@
 #include "nvidia/handshake.h"
 
 #include <linux/audit.h>
+#include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/mman.h>
@@ -160,9 +161,20 @@ static int reach_into(pid_t child, int fd, struct error *error)
     return 0;
 }
 
+/* As with root in a container. The supervisor gives its capabilities up, and may then not read the job. */
+static bool job_would_outrank_supervisor(void)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct held[2];
+    return syscall(SYS_capget, &header, held) == 0 && (held[0].permitted || held[1].permitted) &&
+           !(held[0].permitted & 1U << CAP_SYS_PTRACE);
+}
+
 int supervisor_probe(struct error *error)
 {
     int pair[2];
+    if (job_would_outrank_supervisor())
+        return error_set(error, EPERM, "a job that has capabilities cannot be read without CAP_SYS_PTRACE");
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return error_errno(error, "cannot make a socket");
     struct error reply = {0};
