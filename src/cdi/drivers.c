@@ -7,7 +7,6 @@
 #include <stdio.h>
 
 #define ASCEND_MANAGER "/dev/davinci_manager"
-#define ASCEND_DRIVER "/usr/local/Ascend/driver"
 
 static int require_node(struct edits *edits, struct driver_root root, const char *path, const char *inside,
                         struct error *error)
@@ -67,15 +66,16 @@ static int add_ascend(struct edits *edits, struct driver_root root, struct error
 {
     if (add_ascend_nodes(edits, root, error) < 0 ||
         edits_add_those_present(edits, root, EDIT_CODE,
-                                PATHS(ASCEND_DRIVER "/lib64", "/usr/local/dcmi", "/usr/local/bin/npu-smi",
-                                      "/usr/local/sbin/npu-smi", "/var/queue_schedule", "/usr/lib64/urma"),
+                                PATHS("/usr/local/Ascend/driver/lib64", "/usr/local/dcmi",
+                                      "/usr/local/bin/npu-smi", "/usr/local/sbin/npu-smi",
+                                      "/var/queue_schedule", "/usr/lib64/urma"),
                                 error) < 0 ||
         edits_add_matching(edits, root, EDIT_CODE, "/usr/lib64", "libummu*", error) < 0 ||
         edits_add_matching(edits, root, EDIT_CODE, "/usr/lib64", "liburma*", error) < 0)
         return -1;
     return edits_add_those_present(edits, root, EDIT_DATA,
-                                   PATHS(ASCEND_DRIVER "/include", ASCEND_DRIVER "/topo",
-                                         ASCEND_DRIVER "/version.info", "/etc/ascend_install.info",
+                                   PATHS("/usr/local/Ascend/driver/include", "/usr/local/Ascend/driver/topo",
+                                         "/usr/local/Ascend/driver/version.info", "/etc/ascend_install.info",
                                          "/etc/hdcBasic.cfg", "/etc/sys_version.conf",
                                          "/etc/hccl_rootinfo.json", ASCEND_ADDRESS_FILE),
                                    error);

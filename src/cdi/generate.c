@@ -202,8 +202,6 @@ static void remove_outdated_limits(const struct work *work)
 static void print_names(const json_t *spec)
 {
     const json_t *devices = json_object_get(spec, "devices");
-    if (json_array_size(devices) == 0)
-        return;
     printf("%s:", json_string_value(json_object_get(spec, "kind")));
     /* Names by UUID would drown the others. */
     for (size_t i = 0; i < json_array_size(devices); i++) {
@@ -212,6 +210,20 @@ static void print_names(const json_t *spec)
             printf(" %s", name);
     }
     putchar('\n');
+}
+
+static int write_specs(const struct work *work, bool may_remove, struct error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        bool has_devices = json_array_size(json_object_get(work->specs[i], "devices"));
+        if ((has_devices || may_remove) && spec_write(work->specs[i], work->generation->output, error) < 0)
+            return -1;
+        if (has_devices)
+            print_names(work->specs[i]);
+    }
+    if (may_remove)
+        remove_outdated_limits(work);
+    return 0;
 }
 
 static int generate(struct work *work, struct error *error)
@@ -225,18 +237,19 @@ static int generate(struct work *work, struct error *error)
             return -1;
     if (make_hooks(work, error) < 0 || folder_make(generation->output, error) < 0)
         return -1;
+    /* One vendor's driver that has not started does not hold up the others' specs. */
+    struct error unready = {0};
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         work->specs[i] = make_spec(work, &kinds[i], error);
+        if (!work->specs[i] && error->code != ENODEV)
+            return -1;
         if (!work->specs[i])
-            return -1;
+            unready = *error;
     }
-    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        if (spec_write(work->specs[i], generation->output, error) < 0)
-            return -1;
-        print_names(work->specs[i]);
-    }
-    remove_outdated_limits(work);
-    return 0;
+    if (write_specs(work, !unready.code, error) < 0)
+        return -1;
+    *error = unready;
+    return unready.code ? -1 : 0;
 }
 
 int cdi_generate(const struct generation *generation, struct error *error)

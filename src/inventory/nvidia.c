@@ -199,9 +199,9 @@ static int read_information(char *text, struct pci_address address, struct inven
 
 int nvidia_read(const char *root, struct inventory *inventory, struct error *error)
 {
-    static const char *const folders[] = {"/usr/lib/" MULTIARCH,
+    static const char *const folders[] = {("/usr/lib/" MULTIARCH),
                                           "/usr/lib64",
-                                          "/usr/lib/" MULTIARCH "/nvidia/current",
+                                          ("/usr/lib/" MULTIARCH "/nvidia/current"),
                                           "/usr/lib",
                                           "/usr/local/nvidia/lib64",
                                           "/usr/local/lib",

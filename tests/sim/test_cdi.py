@@ -209,10 +209,18 @@ class BadInput(Generating):
             self.generate(self.machine), "no NVIDIA, AMD, Intel or Ascend device was found under"
         )
         self.assert_intact(self.generate("/no/such"), "cannot read the root '/no/such'")
-        self.machine.add_amd().nodes("davinci0")
+        self.machine.nodes("davinci0")
         self.assert_intact(self.generate(self.machine), "/dev/davinci_manager is missing")
         unspeakable = Machine(self.machine.root / os.fsdecode(b"\xff")).add_amd()
         self.assert_intact(self.generate(unspeakable), "not UTF-8")
+
+    def test_a_driver_that_has_not_started_does_not_hold_up_another_vendors(self):
+        self.machine.add_amd().nodes("davinci0")
+        result = self.generate(self.machine)
+        self.assertEqual((result.returncode, result.stdout), (125, "gpuslice.local/amdgpu: 0 1 all\n"))
+        self.assertIn("/dev/davinci_manager is missing", result.stderr)
+        (self.output / "gpuslice.local-amdgpu.json").unlink()
+        self.assertEqual(self.written(), self.before)
 
     def test_profiles(self):
         for text, pattern in {

@@ -40,8 +40,8 @@ UNIT_TEST(it_ends_with_its_first_process_even_before_that_is_reaped)
     struct state_folder folder = new_state("ends");
     siginfo_t ending;
     pid_t first = fork_worker();
-    while (first == 0)
-        pause();
+    if (first == 0)
+        _exit(pause());
     create(&folder, first);
     assert_int_equal(count_living(&folder), 1);
     kill(first, SIGKILL);

@@ -3,11 +3,12 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 from pathlib import Path
 
 from engine import IMAGE, REPOSITORY, SHARED_STATE, SPECS, USER, Containers, Rootful, main, needs_path
-from harness import CLIENT, CONTEXT, GPUSLICE, LIBRARY, OUT_OF_MEMORY, Client, as_user, codes, uuid
+from harness import CLIENT, CONTEXT, GPUSLICE, LIBRARY, OUT_OF_MEMORY, PATIENCE, Client, as_user, codes, uuid
 from images import copy_into, glibc_image
 from machines import MULTIARCH, Machine
 
@@ -68,6 +69,17 @@ class RootfulCrun(UnderEachEngine, Rootful):
         self.assert_succeeded(self.gpuslice("set", client.name, "--memory", "20G"))
         self.assert_room(client, 20 * GIB - CONTEXT)
         self.assert_refused(self.gpuslice("stop", client.name), "stop the container")
+
+    def test_a_refusal_reaches_the_system_log(self):
+        log = self.keep(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+        log.bind("/dev/log")  # in the simulator's private /dev
+        self.addCleanup(os.unlink, "/dev/log")
+        log.settimeout(PATIENCE)
+        self.job("--gpus 0 --memory 75G")
+        self.assert_not_started(self.contain("gpu=0-10g", "ls"), "hook")
+        while b" gpuslice: " not in (line := log.recv(4096)):
+            pass
+        self.assertIn(b"is refused: GPU 0 has 5 GiB of memory left", line)
 
     def test_the_doctor_proves_the_slice(self):
         client = self.container("gpu=1-10g")
@@ -163,6 +175,23 @@ class Devices(Containers):
         self.podman("restart", "-t0", name)
         [gpu] = self.slices()[name[:12]]["gpus"]
         self.assertEqual((gpu["memory_bytes"], gpu["peak_bytes"]), (5 << 30, 0))
+
+    def test_root_in_a_container_can_narrow_its_slice(self):
+        image = self.engine.load(
+            "localhost/special", glibc_image(self.new_folder(), GPUSLICE, LIBRARY, CLIENT)
+        )
+        narrowed = [
+            "gpuslice",
+            "run",
+            "--memory",
+            "2G",
+            "--",
+            "gpu-client",
+            "alloc plain 1000",
+            "alloc plain 1000",
+        ]
+        result = self.contain("gpu=0-10g", *narrowed, image=image)
+        self.assertEqual(codes(result), [0, OUT_OF_MEMORY], result.stderr)
 
     def test_nothing_is_left_behind(self):
         self.output_of("gpu=0-10g gpu=1-10g", "gpu-client 'launch 1000 5'")
