@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.16)
 project(gpuslice VERSION 0.1.0 LANGUAGES C ASM)
 
+# The same under every prefix, so that one build serves `make install`, the packages and the tarball.
+set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libgpuslice.so goes, under the prefix")
 include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
 include(cmake/OldGlibc.cmake)
@@ -17,7 +19,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 add_room(base USES Threads::Threads ${CMAKE_DL_LIBS})
-target_compile_definitions(base PRIVATE GPUSLICE_LIBRARY_FOLDER="${CMAKE_INSTALL_LIBDIR}")
+file(RELATIVE_PATH library_folder ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+target_compile_definitions(base PRIVATE GPUSLICE_LIBRARY_FOLDER="${library_folder}")
 add_room(slice USES base)
 add_room(nvidia USES slice)
 add_room(pacer USES nvidia)
@@ -46,22 +49,20 @@ if(preload_sources)
         link_as_in_old_glibc(preload pthread 0 pthread_create@2.2.5 pthread_detach@2.2.5 pthread_once@2.2.5
             pthread_mutex_timedlock@2.2.5 pthread_mutex_trylock@2.2.5 pthread_sigmask@2.2.5)
     endif()
-    install(TARGETS preload)
 endif()
 
 sources_in(cli_sources src/cli)
 if(cli_sources)
     add_executable(gpuslice ${cli_sources})
     target_link_libraries(gpuslice PRIVATE cdi doctor survey rooms ${JANSSON_LIBRARY})
-    install(TARGETS gpuslice)
 endif()
 
-foreach(part Monitoring Containers Kubelet Slurm)
+foreach(part Monitoring Kubelet Slurm Install Packaging)
     include(cmake/${part}.cmake OPTIONAL)
 endforeach()
 
 enable_testing()
-foreach(part tests/sim tests/unit tests/library tests/fuzz tests/gpu tests/cluster bench)
+foreach(part tests/sim tests/unit tests/library tests/fuzz tests/gpu tests/cluster tests/packages bench)
     if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
         add_subdirectory(${part})
     endif()

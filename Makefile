@@ -2,9 +2,11 @@
 BUILD ?= build
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
+PREFIX ?= /usr/local
+DESTDIR ?=
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all deps demo test test-gpu test-cluster test-yama install clean
+.PHONY: all deps demo test test-gpu test-cluster test-yama test-packages install package clean
 
 all:
 	@cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(CMAKE_FLAGS)
@@ -21,7 +23,7 @@ demo:
 
 test: deps
 	@$(MAKE) all
-	@scripts/run-tests.sh $(BUILD) --parallel $(JOBS) --label-exclude 'gpu|cluster'
+	@scripts/run-tests.sh $(BUILD) --parallel $(JOBS) --label-exclude 'gpu|cluster|packages'
 
 test-gpu: deps
 	@$(MAKE) all
@@ -37,8 +39,17 @@ test-yama:
 	@$(MAKE) all
 	@tests/guest/boot.sh $(BUILD) tests/guest/yama.sh
 
+test-packages: package
+	@scripts/install-packages.sh git:git debootstrap:
+	@scripts/run-tests.sh $(BUILD) --label-regex packages
+
 install: all
-	cmake --install $(BUILD)
+	@scripts/install.sh $(BUILD) "$(PREFIX)" "$(DESTDIR)"
+
+package:
+	@scripts/install-packages.sh build kubelet slurm package
+	@$(MAKE) all
+	@scripts/package.sh $(BUILD)
 
 clean:
 	rm -rf $(BUILD)

@@ -35,7 +35,6 @@ add_room(podresources USES grpc messages)
 sources_in(plugin_sources src/kubelet)
 add_executable(gpuslice-device-plugin ${plugin_sources})
 target_link_libraries(gpuslice-device-plugin PRIVATE podresources cdi)
-install(TARGETS gpuslice-device-plugin)
 
 if(TARGET gpuslice-exporter)
     target_link_libraries(gpuslice-exporter PRIVATE podresources cdi)

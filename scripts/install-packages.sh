@@ -15,6 +15,7 @@ needs_of() {
         musl-tools:musl-gcc python3-fusepy: ;;
     lint) echo git:git clang:clang clang-format:clang-format clang-tidy:clang-tidy libclang-rt-dev: \
         shellcheck:shellcheck mypy:mypy ;;
+    package) echo dpkg-dev:dpkg-shlibdeps file:file patchelf:patchelf ;;
     guest) echo qemu-system-x86:qemu-system-x86_64 busybox-static: cpio:cpio ;;
     arm64) echo gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc libc6-dev-arm64-cross: qemu-user:qemu-aarch64 ;;
     ruff) echo ruff:ruff ;;

@@ -1,8 +1,8 @@
 #include "doctor/doctor.h"
 
+#include "base/library.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "cli/companion.h"
 #include "cli/options.h"
 #include "cli/verbs.h"
 #include "survey/slice_json.h"

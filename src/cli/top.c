@@ -1,5 +1,5 @@
+#include "base/library.h"
 #include "base/log.h"
-#include "cli/companion.h"
 #include "cli/options.h"
 #include "cli/verbs.h"
 
@@ -26,7 +26,7 @@ int verb_top(char **arguments)
         execl(path, path, NULL);
         error_errno(&error, "cannot run %s", path);
     }
-    log_line("%s; top is built only where ncursesw is (libncurses-dev), and gpuslice status needs none",
+    log_line("%s; install the package gpuslice-top, or build with libncurses-dev, or use gpuslice status",
              error.text);
     return EXIT_OUR_FAILURE;
 }

@@ -1,0 +1,56 @@
+# What is installed, and which package takes it. Nothing here depends on the prefix until the time of installing.
+
+# install_program(COMPONENT NAME): a program that was built, with its manual page.
+function(install_program component name)
+    install(TARGETS ${name} COMPONENT ${component})
+    install_manual(${component} ${name}.[18])
+endfunction()
+
+# Image builds leave out man/, hence the glob.
+function(install_manual component pattern)
+    file(GLOB pages CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} man/${pattern})
+    foreach(page ${pages})
+        string(REGEX MATCH ".$" section ${page})
+        configure_file(${page} ${page} @ONLY)
+        install(FILES ${PROJECT_BINARY_DIR}/${page} DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section}
+            COMPONENT ${component})
+    endforeach()
+endfunction()
+
+function(install_unit component template)
+    install(CODE "set(template [[${PROJECT_SOURCE_DIR}/${template}]])
+        set(program_folder [[${CMAKE_INSTALL_BINDIR}]])
+        include([[${PROJECT_SOURCE_DIR}/cmake/InstallUnit.cmake]])" COMPONENT ${component})
+endfunction()
+
+set(data_folder ${CMAKE_INSTALL_DATADIR}/gpuslice)
+file(GLOB documents CONFIGURE_DEPENDS docs/*.md)
+
+install_program(core gpuslice)
+install_program(core gpuslice-probe)
+install(TARGETS preload COMPONENT core)
+install_manual(core gpuslice.conf.5)
+install_unit(core deploy/systemd/gpuslice-cdi.service.in)
+install(FILES deploy/tmpfiles/gpuslice.conf DESTINATION lib/tmpfiles.d COMPONENT core)
+install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT core OPTIONAL)
+install(FILES ${documents} DESTINATION ${CMAKE_INSTALL_DOCDIR}/docs COMPONENT core)
+
+if(TARGET gpuslice-top)
+    install_program(top gpuslice-top)
+endif()
+
+if(TARGET gpuslice-exporter)
+    install_program(exporter gpuslice-exporter)
+    install_unit(exporter deploy/monitoring/gpuslice-exporter.service.in)
+    install(FILES deploy/monitoring/alerts.yml deploy/monitoring/dashboard.json DESTINATION ${data_folder}
+        COMPONENT exporter)
+endif()
+
+if(TARGET gpuslice-device-plugin)
+    install_program(device-plugin gpuslice-device-plugin)
+endif()
+
+if(TARGET spank_gpuslice)
+    install(TARGETS gpuslice-slurm spank_gpuslice DESTINATION ${CMAKE_INSTALL_LIBDIR}/gpuslice COMPONENT slurm)
+    install_manual(slurm gpuslice-slurm.8)
+endif()

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Runs in a clean root that has the repository at /srv/gpuslice.git. An ordinary user with git, make and sudo
+# clones it, and types the README's first commands.
+set -euo pipefail
+
+apt-get -qq update
+apt-get -qq install -y --no-install-recommends git make sudo >/dev/null
+useradd --create-home --shell /bin/bash newcomer
+echo 'newcomer ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/newcomer
+chown -R newcomer /srv/gpuslice.git
+
+# shellcheck disable=SC2016
+runuser --login --whitelist-environment=http_proxy newcomer --command '
+    set -e
+    git clone --quiet file:///srv/gpuslice.git
+    cd gpuslice
+    make demo
+    make test
+    test -z "$(git status --porcelain)"'
