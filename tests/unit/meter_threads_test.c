@@ -52,7 +52,9 @@ static void use_range(struct thread *thread, uint64_t bytes)
 static void *work(void *context)
 {
     struct thread *thread = context;
-    for (unsigned round = 0; round < ROUNDS; round++) {
+    /* On a busy machine, threads that are not running can hold the whole quota through all of these rounds.
+     */
+    for (unsigned round = 0; round < ROUNDS || !thread->granted; round++) {
         uint64_t bytes = MIB * (1 + chance_below(&thread->chance, 12));
         (chance_below(&thread->chance, 3) ? use_memory : use_range)(thread, bytes);
     }
@@ -86,10 +88,8 @@ UNIT_TEST(threads_never_exceed_the_quota_and_end_where_they_began)
     }
     for (unsigned i = 0; i < THREADS; i++)
         pthread_join(threads[i].id, NULL);
-    for (unsigned i = 0; i < THREADS; i++) {
+    for (unsigned i = 0; i < THREADS; i++)
         assert_int_equal(threads[i].faults, 0);
-        assert_int_not_equal(threads[i].granted, 0);
-    }
 
     struct gpu_uuid gpu = test_gpu(0);
     assert_int_equal(swept_usage(slice.text, &gpu), METERS * CONTEXT_BYTES);
