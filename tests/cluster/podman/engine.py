@@ -63,6 +63,8 @@ class Containers(Case):
 
     def setUp(self):
         super().setUp()
+        # The tests write to /run and /etc.
+        self.assertIn("TEST_IS_ISOLATED", os.environ, "run this file as a program")
         del self.environment["GPUSLICE_STATE_DIR"]
         for folder in (SPECS, SHARED_STATE):
             shutil.rmtree(folder, ignore_errors=True)
