@@ -17,6 +17,12 @@ function(install_manual component pattern)
     endforeach()
 endfunction()
 
+# bash loads a completion by the name of its command.
+function(install_completion component name)
+    install(FILES deploy/completion/gpuslice.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
+        RENAME ${name} COMPONENT ${component})
+endfunction()
+
 function(install_unit component template)
     install(CODE "set(template [[${PROJECT_SOURCE_DIR}/${template}]])
         set(program_folder [[${CMAKE_INSTALL_BINDIR}]])
@@ -30,6 +36,15 @@ install_program(core gpuslice)
 install_program(core gpuslice-probe)
 install(TARGETS preload COMPONENT core)
 install_manual(core gpuslice.conf.5)
+install_completion(core gpuslice)
+# Under /usr, Debian's zsh looks in a folder of its own.
+install(CODE "set(folder site-functions)
+    if(CMAKE_INSTALL_PREFIX STREQUAL /usr AND EXISTS /etc/debian_version)
+        set(folder vendor-completions)
+    endif()
+    get_filename_component(data [[${CMAKE_INSTALL_DATADIR}]] ABSOLUTE BASE_DIR \"\${CMAKE_INSTALL_PREFIX}/\")
+    file(INSTALL [[${PROJECT_SOURCE_DIR}/deploy/completion/gpuslice.zsh]] DESTINATION \"\${data}/zsh/\${folder}\"
+        RENAME _gpuslice)" COMPONENT core)
 install_unit(core deploy/systemd/gpuslice-cdi.service.in)
 install(FILES deploy/tmpfiles/gpuslice.conf DESTINATION lib/tmpfiles.d COMPONENT core)
 install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT core OPTIONAL)
@@ -41,6 +56,7 @@ endif()
 
 if(TARGET gpuslice-exporter)
     install_program(exporter gpuslice-exporter)
+    install_completion(exporter gpuslice-exporter)
     install_unit(exporter deploy/monitoring/gpuslice-exporter.service.in)
     install(FILES deploy/monitoring/alerts.yml deploy/monitoring/dashboard.json DESTINATION ${data_folder}
         COMPONENT exporter)
@@ -48,6 +64,7 @@ endif()
 
 if(TARGET gpuslice-device-plugin)
     install_program(device-plugin gpuslice-device-plugin)
+    install_completion(device-plugin gpuslice-device-plugin)
 endif()
 
 if(TARGET spank_gpuslice)

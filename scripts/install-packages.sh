@@ -12,7 +12,7 @@ needs_of() {
         protobuf-c-compiler:protoc-c ;;
     slurm) echo libslurm-dev:slurm/spank.h ;;
     test) echo libcmocka-dev:cmocka.h binutils:readelf python3:python3 util-linux:setpriv tmux:tmux \
-        musl-tools:musl-gcc python3-fusepy: ;;
+        musl-tools:musl-gcc bash-completion: zsh:zsh mandoc:mandoc python3-fusepy: ;;
     lint) echo git:git clang:clang clang-format:clang-format clang-tidy:clang-tidy libclang-rt-dev: \
         shellcheck:shellcheck mypy:mypy ;;
     package) echo dpkg-dev:dpkg-shlibdeps file:file patchelf:patchelf ;;

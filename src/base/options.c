@@ -10,14 +10,17 @@ enum { MOST_OPTIONS = 16 };
 
 static const struct option *find_option(const struct option *options, const char *word)
 {
-    const char *names[MOST_OPTIONS + 2] = {"--help"};
+    const char *names[MOST_OPTIONS + 3] = {0};
+    size_t count = 0;
     char name[64];
     snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
-    for (size_t i = 0; options[i].name && i < MOST_OPTIONS; i++) {
-        if (strcmp(options[i].name, name) == 0)
-            return &options[i];
-        names[i + 1] = options[i].name;
+    for (; options[count].name && count < MOST_OPTIONS; count++) {
+        if (strcmp(options[count].name, name) == 0)
+            return &options[count];
+        names[count] = options[count].name;
     }
+    names[count++] = "--help";
+    names[count] = "--version";
     log_line("there is no option %s; did you mean %s?", name, text_nearest(name, names));
     return NULL;
 }
@@ -43,6 +46,12 @@ static int read_option(char **words, const struct option *options)
     return 1 + takes_next;
 }
 
+static int print_version(const char *usage)
+{
+    const char *program = usage + strlen("Usage: ");
+    return printf("%.*s " GPUSLICE_VERSION "\n", (int)strcspn(program, " \n"), program);
+}
+
 char **options_read(char **arguments, const struct option *options, const char *usage, int *status)
 {
     *status = EXIT_OUR_FAILURE;
@@ -51,6 +60,10 @@ char **options_read(char **arguments, const struct option *options, const char *
             return arguments + 1;
         if (strcmp(*arguments, "--help") == 0 || strcmp(*arguments, "-h") == 0) {
             *status = fputs(usage, stdout) < 0;
+            return NULL;
+        }
+        if (strcmp(*arguments, "--version") == 0) {
+            *status = print_version(usage) < 0;
             return NULL;
         }
         int taken = read_option(arguments, options);

@@ -16,7 +16,8 @@ struct option {
 };
 
 /* Reads options up to "--" or the first other word, and returns the rest. Returns NULL after printing
- * an error or `usage`, and then sets `*status`. `options` ends with a NULL name. */
+ * an error, the version or `usage`, and then sets `*status`. `options` ends with a NULL name.
+ * `usage` starts "Usage: PROGRAM". The shells' completions read its lines "  --option VALUE  meaning". */
 char **options_read(char **arguments, const struct option *options, const char *usage, int *status);
 
 /* The status that a program ends with, once its work has returned 0 or -1. Logs the failure, and counts lost

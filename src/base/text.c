@@ -167,13 +167,27 @@ static size_t edit_distance(const char *from, const char *to)
     return row[to_length];
 }
 
+static const char *without_dashes(const char *word)
+{
+    return word + strspn(word, "-");
+}
+
+static bool begins(const char *start, const char *word)
+{
+    while (*start && lower(*start) == lower(*word))
+        start++, word++;
+    return !*start && *word;
+}
+
 const char *text_nearest(const char *word, const char *const *known)
 {
     const char *nearest = NULL;
     size_t shortest = SIZE_MAX;
 
+    word = without_dashes(word);
     for (; *known; known++) {
-        size_t distance = edit_distance(word, *known);
+        const char *name = without_dashes(*known);
+        size_t distance = begins(word, name) ? 1 : 2 * edit_distance(word, name);
         if (distance < shortest) {
             shortest = distance;
             nearest = *known;

@@ -10,7 +10,8 @@ static const char usage[] =
     "Usage: gpuslice devices [--root DIR] [--json]\n"
     "Lists the NVIDIA, AMD, Intel and Ascend devices, and what can hold a quota on each.\n\n"
     "  --root DIR  read the devices of another root, such as a driver container's\n"
-    "  --json      print them as JSON\n";
+    "  --json      print them as JSON\n\n"
+    "Example: gpuslice devices --root /run/nvidia/driver\n";
 
 static json_t *text_or_null(const char *text)
 {

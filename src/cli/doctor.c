@@ -13,6 +13,9 @@ static const char usage[] =
     "  --pid PID  examine that process, through its own root, environment and mappings\n"
     "  --prove    with --pid, also ask for more than its quota (done anyway without --pid)\n"
     "  --json     print the checks and the verdict as JSON\n\n"
+    "Examples:\n"
+    "  gpuslice doctor\n"
+    "  sudo gpuslice doctor --pid 4711 --prove\n\n"
     "The exit status is 0 if no check fails, 1 if one does, and 125 if nothing could be examined.\n";
 
 static void print_text(const json_t *object, const char *key)

@@ -14,6 +14,10 @@ static const char usage[] =
     "Usage: gpuslice set NAME [--memory SIZE] [--compute PERCENT] [--burst|--no-burst]\n"
     "Changes a running slice. A raise must fit on the card. A quota below what the slice\n"
     "holds takes nothing away, and refuses more.\n\n"
+    "  --memory SIZE      the new quota on each GPU: 8G, 512M, 25%, or 0=8G,1=4G\n"
+    "  --compute PERCENT  the new share of each GPU's time: 30 or 30%\n"
+    "  --burst            use idle GPU time beyond the share\n"
+    "  --no-burst         keep to the share\n\n"
     "Example: gpuslice set notebook --memory 16G --compute 50\n";
 
 struct change {

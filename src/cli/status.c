@@ -7,7 +7,9 @@
 #include "survey/survey.h"
 
 static const char usage[] = "Usage: gpuslice status [--json]\n"
-                            "Lists the slices of this machine, with their limits, use and processes.\n";
+                            "Lists the slices of this machine, with their limits, use and processes.\n\n"
+                            "  --json  print them as JSON\n\n"
+                            "Example: gpuslice status --json | jq '.slices[].name'\n";
 
 #define ROW "%-20s %-10s %-12s %-21s %-10s %-15s %-7s %s\n"
 

@@ -11,7 +11,8 @@
 
 static const char usage[] =
     "Usage: gpuslice stop NAME\n"
-    "Ends every process of the slice: SIGTERM first, and SIGKILL five seconds later.\n";
+    "Ends every process of the slice: SIGTERM first, and SIGKILL five seconds later.\n\n"
+    "Example: gpuslice stop notebook\n";
 
 #define GIVE_UP_AFTER (30 * SECOND)
 #define STOP_POLL (20 * MILLISECOND)

@@ -8,7 +8,8 @@
 static const char usage[] =
     "Usage: gpuslice top\n"
     "Shows each GPU divided among its slices, every second. Through a pipe it prints once.\n"
-    "The arrow and page keys scroll, and q quits. NO_COLOR turns colour off.\n";
+    "The arrow and page keys scroll, and q quits. NO_COLOR turns colour off.\n\n"
+    "Example: NO_COLOR=1 gpuslice top\n";
 
 int verb_top(char **arguments)
 {

@@ -18,10 +18,11 @@ enum { IDLE_SECONDS = 30, MOST_CONNECTIONS = 256 };
 static const char usage[] =
     "Usage: gpuslice-exporter [--listen ADDRESS:PORT | --once] [--pod-resources SOCKET]\n"
     "Serves the slices' limits and use to Prometheus, at /metrics.\n\n"
-    "  --listen ADDRESS:PORT   default " DEFAULT_ADDRESS "; write IPv6 as [::1]:9478\n"
+    "  --listen ADDRESS:PORT   where to serve: " DEFAULT_ADDRESS " (default), or as [::1]:9478\n"
     "  --once                  print the metrics and exit\n"
     "  --pod-resources SOCKET  label slices with their pod, as the kubelet tells at\n"
-    "                          /var/lib/kubelet/pod-resources/kubelet.sock\n";
+    "                          /var/lib/kubelet/pod-resources/kubelet.sock\n\n"
+    "Example: gpuslice-exporter --listen 0.0.0.0:9478\n";
 
 static enum MHD_Result reply(struct MHD_Connection *connection, unsigned status, const char *text,
                              size_t length)
@@ -116,17 +117,13 @@ static int serve(const char *address, struct error *error)
 }
 
 struct request {
-    char *address, *once, *pod_resources, *version;
+    char *address, *once, *pod_resources;
 };
 
 static int act(const struct request *request, const char *stray, struct error *error)
 {
     if (stray)
         return error_set(error, EINVAL, "unexpected '%s'; give --listen ADDRESS:PORT or --once", stray);
-    if (request->version) {
-        puts("gpuslice-exporter " GPUSLICE_VERSION);
-        return 0;
-    }
     if (request->once && request->address)
         return error_set(error, EINVAL, "give --listen or --once, not both");
     if (request->pod_resources && pods_follow(request->pod_resources, error) < 0)
@@ -140,7 +137,6 @@ int main(int argc, char **argv)
     const struct option options[] = {{"--listen", OPTION_VALUE, &request.address},
                                      {"--once", OPTION_SWITCH, &request.once},
                                      {"--pod-resources", OPTION_VALUE, &request.pod_resources},
-                                     {"--version", OPTION_SWITCH, &request.version},
                                      {0}};
     int status;
     char **rest = options_read(argv + MIN(argc, 1), options, usage, &status);

@@ -14,16 +14,17 @@
 static const char usage[] =
     "Usage: gpuslice-device-plugin [OPTION...]\n"
     "Offers slices of this node's GPUs to the kubelet, as " SLICE_RESOURCE_PREFIX "PROFILE.\n\n"
-    "  --config FILE      default " CONFIG_FILE "\n"
+    "  --config FILE      the profiles and the slices of each card; default " CONFIG_FILE "\n"
     "  --dry-run          print what would be offered, and exit\n"
     "  --host-root DIR    where the node's / is mounted, if this runs in a container\n"
     "  --driver-root DIR  where a driver container keeps its files on the node\n"
-    "  --kubelet-dir DIR  default " KUBELET_FOLDER "\n"
+    "  --kubelet-dir DIR  where the kubelet's sockets are; default " KUBELET_FOLDER "\n"
     "  --files-dir DIR    for files that containers mount; default " FILES_FOLDER "\n"
-    "  --cdi-dir DIR      for specs, with delivery = cdi; default " CDI_FOLDER "\n";
+    "  --cdi-dir DIR      for specs, with delivery = cdi; default " CDI_FOLDER "\n\n"
+    "Example: gpuslice-device-plugin --dry-run --config gpuslice.conf\n";
 
 struct request {
-    char *config, *dry_run, *host_root, *driver_root, *kubelet, *files, *cdi, *version;
+    char *config, *dry_run, *host_root, *driver_root, *kubelet, *files, *cdi;
 };
 
 static void print_line(const char *line)
@@ -74,10 +75,6 @@ static int act(const struct request *request, const char *stray, struct error *e
     static struct node node;
     if (stray)
         return error_set(error, EINVAL, "unexpected '%s'; see --help", stray);
-    if (request->version) {
-        puts("gpuslice-device-plugin " GPUSLICE_VERSION);
-        return 0;
-    }
     /* The container engine reads these paths from a working folder of its own. */
     const char *relative = request->files && request->files[0] != '/'               ? "--files-dir"
                            : request->driver_root && request->driver_root[0] != '/' ? "--driver-root"
@@ -105,7 +102,6 @@ int main(int argc, char **argv)
                                      {"--kubelet-dir", OPTION_VALUE, &request.kubelet},
                                      {"--files-dir", OPTION_VALUE, &request.files},
                                      {"--cdi-dir", OPTION_VALUE, &request.cdi},
-                                     {"--version", OPTION_SWITCH, &request.version},
                                      {0}};
     int status;
     char **rest = options_read(argv + MIN(argc, 1), options, usage, &status);

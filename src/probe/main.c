@@ -1,8 +1,8 @@
-/* gpuslice-probe GPU=BYTES...: asks each visible GPU for more than its quota, for `gpuslice doctor`.
- * GPU is a UUID, an NVML index or "all". Each answer is a line "probe OUTCOME UUID QUOTA CUDA_STATUS".
+/* gpuslice-probe, the doctor's proof. Each answer is a line "probe OUTCOME UUID QUOTA CUDA_STATUS".
  *
  * It asks for managed memory and never touches it. That takes nothing from the card even where no limit
  * holds, and the driver would grant it on a full card, so a refusal is the quota's. */
+#include "base/options.h"
 #include "base/scope.h"
 #include "base/size.h"
 #include "base/text.h"
@@ -21,6 +21,11 @@ enum { OUT_OF_MEMORY = 2, ATTACH_GLOBAL = 1, FUNCTION_MISSING = 500, UNKNOWN_ERR
         int(*function) types = (library) ? dlsym(library, name) : NULL;                                      \
         function ? function(__VA_ARGS__) : FUNCTION_MISSING;                                                 \
     })
+
+static const char usage[] =
+    "Usage: gpuslice-probe GPU=BYTES...\n"
+    "Asks each visible GPU for more than that quota, for gpuslice doctor. GPU is a UUID, an index or all.\n\n"
+    "Example: gpuslice run --memory 2G -- gpuslice-probe all=2147483648\n";
 
 static void *cuda;
 
@@ -86,13 +91,17 @@ static const char *try_quota(int device, uint64_t quota, int *status)
 
 int main(int argc, char **argv)
 {
-    if (argc < 2 || !strchr(argv[1], '=')) {
-        fputs("gpuslice-probe is run by gpuslice doctor\n", stderr);
-        return 2;
+    int status;
+    char **quotas = options_read(argv + MIN(argc, 1), (const struct option[]){{0}}, usage, &status);
+    if (!quotas)
+        return status;
+    if (!*quotas || !strchr(*quotas, '=')) {
+        fputs(usage, stderr);
+        return EXIT_OUR_FAILURE;
     }
     int count = 0;
     cuda = dlopen("libcuda.so.1", RTLD_NOW);
-    int status = CALL(cuda, "cuInit", (unsigned), 0) ?: CALL(cuda, "cuDeviceGetCount", (int *), &count);
+    status = CALL(cuda, "cuInit", (unsigned), 0) ?: CALL(cuda, "cuDeviceGetCount", (int *), &count);
     if (status)
         printf("CUDA does not start (%s, status %d)\n", cuda ? "cuInit" : "no libcuda.so.1", status);
     for (int ordinal = 0; ordinal < count; ordinal++) {
@@ -101,7 +110,7 @@ int main(int argc, char **argv)
         CALL(cuda, "cuDeviceGet", (int *, int), &device, ordinal);
         CALL(cuda, "cuDeviceGetUuid", (void *, int), &uuid, device);
         struct gpu_uuid_text name = gpu_uuid_format(&uuid);
-        uint64_t quota = quota_of(name.text, argv + 1);
+        uint64_t quota = quota_of(name.text, quotas);
         if (quota >= UINT64_MAX - SMALL)
             continue;
         const char *outcome = try_quota(device, quota, &status);

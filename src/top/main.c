@@ -1,6 +1,7 @@
 /* gpuslice-top, which `gpuslice top` runs. */
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/options.h"
 #include "base/scope.h"
 #include "top/layout.h"
 
@@ -10,7 +11,12 @@
 #include <poll.h>
 #include <string.h>
 
-enum { PIPE_WIDTH = 100, EXIT_OUR_FAILURE = 125 };
+enum { PIPE_WIDTH = 100 };
+
+static const char usage[] =
+    "Usage: gpuslice-top\n"
+    "Shows each GPU divided among its slices. This is the program that gpuslice top runs.\n\n"
+    "Example: gpuslice top\n";
 
 static bool start_colours(void)
 {
@@ -88,7 +94,7 @@ static void watch(struct sample *sample)
     }
 }
 
-int main(void)
+static int show(void)
 {
     struct sample sample = {0};
     setlocale(LC_CTYPE, "");
@@ -113,4 +119,16 @@ int main(void)
     }
     sample_free(&sample);
     return fflush(stdout) == 0 ? status : EXIT_OUR_FAILURE;
+}
+
+int main(int argc, char **argv)
+{
+    int status;
+    char **rest = options_read(argv + MIN(argc, 1), (const struct option[]){{0}}, usage, &status);
+    if (!rest)
+        return status;
+    if (!*rest)
+        return show();
+    log_line("unexpected '%s'; see --help", *rest);
+    return EXIT_OUR_FAILURE;
 }

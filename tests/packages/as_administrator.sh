@@ -87,10 +87,21 @@ try_an_upgrade_under_a_job() {
 
 try_with_systemd() {
     rm -r /run/gpuslice
-    install_packages systemd man-db
+    install_packages systemd
     dpkg-reconfigure gpuslice
     expect "the tmpfiles rule makes the folder" "$(stat -c '%a %U' /run/gpuslice)" "1777 root"
     expect "systemd accepts the units" "$(systemd-analyze verify gpuslice-{cdi,exporter}.service 2>&1)" ""
+}
+
+try_the_manual() {
+    install_packages man-db bash-completion zsh
+    local name
+    for name in gpuslice{,.conf,-top,-probe,-exporter,-device-plugin}; do
+        expect "man $name" "$(man "$name" | grep -c "^gpuslice [0-9]")" 1
+    done
+    expect "bash finds the completion" "$(bash -c '. /usr/share/bash-completion/bash_completion
+        _completion_loader gpuslice-exporter; complete -p gpuslice-exporter')" "complete -F _gpuslice gpuslice-exporter"
+    expect "zsh finds the completion" "$(zsh -fc 'autoload compinit; compinit -D; echo $_comps[gpuslice]')" _gpuslice
 }
 
 try_removal() {
@@ -109,4 +120,5 @@ try_the_core_alone
 try_the_other_parts
 try_an_upgrade_under_a_job
 try_with_systemd
+try_the_manual
 try_removal

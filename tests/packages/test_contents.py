@@ -22,25 +22,42 @@ EXPECTED = {
             "lib/libgpuslice.so",
             "lib/systemd/system/gpuslice-cdi.service",
             "lib/tmpfiles.d/gpuslice.conf",
+            "share/bash-completion/completions/gpuslice",
+            "share/man/man1/gpuslice.1",
+            "share/man/man1/gpuslice-probe.1",
+            "share/man/man5/gpuslice.conf.5",
+            "share/zsh/FOLDER/_gpuslice",
         },
     ),
-    "gpuslice-top": ({"libjansson", "libncursesw", "libtinfo"}, {"bin/gpuslice-top"}),
+    "gpuslice-top": (
+        {"libjansson", "libncursesw", "libtinfo"},
+        {"bin/gpuslice-top", "share/man/man1/gpuslice-top.1"},
+    ),
     "gpuslice-exporter": (
         {"libjansson", "libmicrohttpd", "libnghttp", "libprotobuf-c"},
         {
             "bin/gpuslice-exporter",
             "lib/systemd/system/gpuslice-exporter.service",
+            "share/bash-completion/completions/gpuslice-exporter",
+            "share/man/man8/gpuslice-exporter.8",
             "share/gpuslice/alerts.yml",
             "share/gpuslice/dashboard.json",
         },
     ),
-    "gpuslice-device-plugin": ({"libjansson", "libnghttp", "libprotobuf-c"}, {"bin/gpuslice-device-plugin"}),
+    "gpuslice-device-plugin": (
+        {"libjansson", "libnghttp", "libprotobuf-c"},
+        {
+            "bin/gpuslice-device-plugin",
+            "share/bash-completion/completions/gpuslice-device-plugin",
+            "share/man/man8/gpuslice-device-plugin.8",
+        },
+    ),
 }
 
 
 def files_in(folder):
     found = (str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir())
-    return {name for name in found if not name.startswith("share/doc/")}
+    return {re.sub(r"zsh/[a-z-]+", "zsh/FOLDER", name) for name in found if not name.startswith("share/doc/")}
 
 
 class Contents(Case):

@@ -69,6 +69,8 @@ UNIT_TEST(the_nearest_word_is_suggested)
     static const char *const known[] = {"memory", "compute", "name", NULL};
     assert_string_equal(text_nearest("MEMROY", known), "memory");
     assert_string_equal(text_nearest("comput", known), "compute");
+    assert_string_equal(text_nearest("me", known), "memory");
+    assert_string_equal(text_nearest("-C", known), "compute");
     assert_null(text_nearest("name", known + 3));
 }
 

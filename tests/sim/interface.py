@@ -1,0 +1,59 @@
+"""The commands, options and configuration keys that the source defines, read from its own tables."""
+
+import re
+from pathlib import Path
+
+from harness import BUILD
+
+SOURCE = Path(__file__).resolve().parents[2]
+PROGRAMS = {
+    "gpuslice-top": "top/main.c",
+    "gpuslice-probe": "probe/main.c",
+    "gpuslice-exporter": "exporter/main.c",
+    "gpuslice-device-plugin": "kubelet/main.c",
+}
+
+
+def source(name):
+    return (SOURCE / "src" / name).read_text()
+
+
+def quoted(text):
+    return re.findall(r'"([^"]*)"', text)
+
+
+def verbs():
+    return [
+        verb
+        for verb in quoted(re.search(r"names\[\] = \{(.*?)\}", source("cli/main.c"), re.S)[1])
+        if verb != "help"
+    ]
+
+
+def options_in(name):
+    return re.findall(r'\{"(--[\w-]+)",\s+OPTION_', source(name))
+
+
+def commands():
+    """The options of each program and verb, such as "gpuslice run"."""
+    files = {"gpuslice": "cli/main.c"} | {f"gpuslice {verb}": f"cli/{verb}.c" for verb in verbs()} | PROGRAMS
+    return {command: options_in(name) for command, name in files.items()}
+
+
+def is_built(command):
+    return (BUILD / command.split()[0]).exists()
+
+
+def configuration_keys():
+    """The keys of each section of each kind of file."""
+    main = re.findall(r'\{"(\w+)", KEYS\((.*?)\)\}', source("config/config.c"), re.S)
+    limits = re.findall(r"(\w+)_keys\[\] = \{(.*?)\}", source("slice/admin_slice.c"), re.S)
+    return {
+        "gpuslice.conf": {section: quoted(keys) for section, keys in main},
+        "slice.d": {section: quoted(keys) for section, keys in limits},
+    }
+
+
+def variables():
+    files = (SOURCE / "src").rglob("*.[ch]")
+    return {name for file in files for name in re.findall(r'"(GPUSLICE_\w+)', file.read_text())}
