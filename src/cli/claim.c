@@ -104,6 +104,8 @@ static int check_joinable(const struct plan *plan, const struct ledger_header *t
                          "you already have a slice named '%s'; choose another name, or share it "
                          "with --join",
                          name);
+    if (theirs->origin != ORIGIN_RUN)
+        return error_set(error, EPERM, "slice '%s' was not made by gpuslice run, and cannot be joined", name);
     if (theirs->stop_requested)
         return error_set(error, EBUSY, "slice '%s' is being stopped; try again when it has ended", name);
     if (strcmp(theirs->parent, plan->header.parent) != 0)
@@ -284,16 +286,13 @@ static enum step take_step(struct claim *claim, struct error *error)
 
 static enum step publish(struct claim *claim, struct error *error)
 {
-    char folder[LEDGER_PATH_SIZE];
-    snprintf(folder, sizeof folder, "%s/" SLICE_FOLDER_PREFIX "%016lx", claim->state->path, random_u64());
-    if (ledger_create(folder, &claim->plan->header, false, error) < 0) {
+    if (tenancy_create(claim->tenancy, claim->state->path, &claim->plan->header, error) < 0) {
         struct error cause = *error;
-        return error_set(error, cause.code,
-                         "%s; set " STATE_FOLDER_VARIABLE " to a writable folder with room", cause.text);
-    }
-    if (tenancy_begin(claim->tenancy, folder, error) < 0) {
-        ledger_remove(folder);
-        return error->code == ENOENT ? STEP_START_OVER : STEP_FAILED;
+        return cause.code == ENOENT
+                   ? STEP_START_OVER
+                   : error_set(error, cause.code,
+                               "%s; set " STATE_FOLDER_VARIABLE " to a writable folder with room",
+                               cause.text);
     }
     claim->tenancy->ledger->header->ticket = clock_now();
     return STEP_AGAIN;

@@ -22,6 +22,15 @@ static void explain_absence(const char *name, struct error *error)
         error_set(error, ENOENT, "you have no slice named '%s'; gpuslice status lists them", name);
 }
 
+static struct ledger *open_to_change(const struct ledger *slice, struct error *error)
+{
+    if (slice->header->origin != ORIGIN_SLURM)
+        return ledger_open(slice->folder, error);
+    error_set(error, EPERM, "slice '%s' is Slurm's: its shards set its limits, and scancel ends it",
+              slice->header->name);
+    return NULL;
+}
+
 struct ledger *open_slice_by_name(const struct state_folder *state, const char *name, struct error *error)
 {
     scoped_registry struct registry registry;
@@ -34,7 +43,7 @@ struct ledger *open_slice_by_name(const struct state_folder *state, const char *
         if (strcmp(slice->header->name, name) != 0)
             continue;
         if (slice->owner == geteuid())
-            return ledger_open(slice->folder, error);
+            return open_to_change(slice, error);
         foreign = slice;
         foreign_count++;
     }
@@ -47,6 +56,6 @@ struct ledger *open_slice_by_name(const struct state_folder *state, const char *
         error_set(error, EINVAL, "%u users have a slice named '%s'; run this as the one you mean",
                   foreign_count, name);
     else
-        return ledger_open(foreign->folder, error);
+        return open_to_change(foreign, error);
     return NULL;
 }

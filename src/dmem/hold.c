@@ -134,6 +134,15 @@ void dmem_hold_follow(struct dmem_hold *hold, const struct ledger_header *slice)
     }
 }
 
+/* Another number is the choice of someone with the right to write it, and stays. */
+static bool has_lapsed(const struct dmem_hold *hold, const struct dmem_limit *limit)
+{
+    uint64_t bytes = LEDGER_NO_LIMIT;
+    read_amount(hold->max, limit->region, &bytes);
+    return !needs_no_limit(hold, limit) &&
+           (limit->lapse_told || (bytes == LEDGER_NO_LIMIT && limit->bytes != bytes));
+}
+
 static void restore(const struct dmem_hold *hold, struct dmem_limit *limit, void (*report)(const char *))
 {
     struct error news;
@@ -172,7 +181,7 @@ void dmem_hold_watch(struct dmem_hold *hold, struct ledger_header *slice, void (
         open_files(hold);
     }
     for (struct dmem_limit *limit = hold->limits; limit < hold->limits + hold->count; limit++) {
-        if (!is_in_force(hold, limit) && !needs_no_limit(hold, limit))
+        if (has_lapsed(hold, limit))
             restore(hold, limit, report);
         struct ledger_gpu *gpu = ledger_listed_gpu(slice, &limit->uuid);
         if (gpu)

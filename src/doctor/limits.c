@@ -63,12 +63,18 @@ static void take_limit(struct examination *exam, struct finding *finding, const 
     exam->paced |= compute != 0;
 }
 
+static bool is_made_for_job(const struct ledger_header *header)
+{
+    return header->origin == ORIGIN_RUN || header->origin == ORIGIN_SLURM;
+}
+
 static void take_slice(struct examination *exam, struct finding *finding, struct ledger *slice)
 {
     const struct ledger_header *header = slice->header;
     char source[LEDGER_NAME_SIZE + 32] = ADMIN_SLICE_FOLDER;
-    if (header->origin == ORIGIN_RUN)
-        snprintf(source, sizeof source, "gpuslice run (slice '%s')", header->name);
+    if (is_made_for_job(header))
+        snprintf(source, sizeof source, "%s (slice '%s')",
+                 header->origin == ORIGIN_RUN ? "gpuslice run" : "Slurm", header->name);
     exam->limited = true;
     /* Under [gpu all], a GPU is listed from its first use. This lists the others in the copy. */
     for (unsigned i = 0; header->covers_any_gpu && i < exam->inventory.count; i++)
@@ -203,7 +209,7 @@ void check_limits(struct examination *exam, struct finding *finding)
     unsigned sources = take_administrators_files(exam, finding);
     for (unsigned level = subject->slices.depth; level-- > 0;) {
         struct ledger *slice = subject->slices.ledgers[level];
-        if (slice->header->origin == ORIGIN_RUN) {
+        if (is_made_for_job(slice->header)) {
             take_slice(exam, finding, slice);
             sources++;
         }
@@ -219,7 +225,8 @@ void check_limits(struct examination *exam, struct finding *finding)
              "the slice's supervisor has been killed, so GPU calls fail");
     else if (subject->environment_erased && subject->library)
         note(finding, SKIPPED, NULL, ENVIRONMENT_ERASED);
-    else if (subject->slices.depth && !subject->supervised && !subject_variable(subject, SLICE_VARIABLE))
+    else if (subject->slices.depth && subject->slices.ledgers[0]->header->origin != ORIGIN_SLURM &&
+             !subject->supervised && !subject_variable(subject, SLICE_VARIABLE))
         note(finding, FAIL, "keep the environment (sudo -E), or use --enforce supervisor",
              "the process descends from slice '%s' but has lost " SLICE_VARIABLE,
              subject->slices.ledgers[0]->header->name);

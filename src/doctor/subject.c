@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "doctor/binary.h"
 #include "nvidia/handshake.h"
+#include "slice/tenancy.h"
 
 #include <fcntl.h>
 #include <grp.h>
@@ -135,14 +136,17 @@ static void find_slices(struct subject *subject)
     pid_t keeper = subject->supervised ? 0 : find_keeper(subject->pid, question.folder);
     char keepers_root[32];
     snprintf(keepers_root, sizeof keepers_root, "/proc/%d/root", keeper);
+    char pinned[LEDGER_PATH_SIZE];
+    find_pinned_slice(subject->root, pinned);
     if (question.folder[0])
         copy_slices(subject, keeper ? keepers_root : "", question.folder);
     else
-        copy_slices(subject, subject->root, subject_variable(subject, SLICE_VARIABLE) ?: "");
+        copy_slices(subject, subject->root, subject_variable(subject, SLICE_VARIABLE) ?: pinned);
     if (!subject->is_self && subject->slices.depth && status_last_number(subject->status, "Seccomp") == 2 &&
         subject->slices.ledgers[0]->header->enforcer == ENFORCER_SUPERVISOR) {
-        subject->supervised = keeper;
-        subject->supervisor_killed = !keeper;
+        /* A Slurm step's keeper is no ancestor of its tasks. */
+        subject->supervised = keeper || (pinned[0] && slice_is_kept(subject->slices.ledgers[0]));
+        subject->supervisor_killed = !subject->supervised;
     }
 }
 

@@ -96,6 +96,10 @@ static char *labels_of(const struct state_folder *state, const struct ledger *sl
     write_label(out, ",user=\"", cached_user_name(users, slice->owner));
     write_label(out, ",slice_id=\"", id_of(slice->folder));
     write_label(out, ",parent_id=\"", id_of(slice->header->parent));
+    if (slice->header->origin == ORIGIN_SLURM)
+        fprintf(out, ",job_id=\"%u\"", slice->header->slurm_job);
+    if (slice->header->origin == ORIGIN_SLURM && slice->header->slurm_step != LEDGER_WHOLE_JOB)
+        fprintf(out, ",step_id=\"%u\"", slice->header->slurm_step);
     const struct pod_slice *holder = pods_find(state, slice->folder);
     if (holder) {
         write_label(out, ",namespace=\"", holder->namespace_name);

@@ -64,8 +64,9 @@ static void explain_refusal(struct call *call, int gpu, uint64_t asked, const st
     call->outcome->has_message = true;
     if (!shortfall->gpu) {
         error_set(message, ENOMEM,
-                  "refused %s on %s: that GPU is outside slice '%.127s', so its quota is zero; see --gpus",
-                  size_format(asked).text, uuid.text, slice);
+                  "refused %s on %s: that GPU is outside slice '%.127s', so its quota is zero%s",
+                  size_format(asked).text, uuid.text, slice,
+                  shortfall->ledger->header->origin == ORIGIN_RUN ? "; see --gpus" : "");
         return;
     }
     uint64_t own = meter->gpus[gpu].held;

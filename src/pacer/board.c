@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/scope.h"
+#include "slice/locks.h"
 #include "slice/state_folder.h"
 
 #include <dirent.h>
@@ -19,17 +20,22 @@
 #define MOST_ENTRIES 4096
 
 /* When the folder for turns appears, every process moves there at its next scan. */
-static int open_folder(const struct board *board)
+static int open_meeting_place(const char *path, const char *own_name)
 {
     struct file_info info;
-    scoped_fd int outer = open(board->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    scoped_fd int outer = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (outer < 0)
         return -1;
     scoped_fd int turns = openat(outer, TURNS_FOLDER, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (turns < 0 || file_info_of(turns, &info) < 0 || (info.mode & 01777) != 01777)
         return take_fd(&outer);
-    unlinkat(outer, board->name, 0);
+    unlinkat(outer, own_name, 0);
     return take_fd(&turns);
+}
+
+static int open_folder(const struct board *board)
+{
+    return open_meeting_place(board->folder, board->name);
 }
 
 static void unmap_own(struct board *board)
@@ -44,6 +50,8 @@ static bool create_own(struct board *board, int folder, uint64_t now)
     scoped_fd int fd = openat(folder, board->name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     if (fd < 0)
         return false;
+    /* The mapping keeps the lock, which tells board_sweep that the owner lives. */
+    lock_take(fd, 0, 1);
     /* Written, not truncated, into being: a full file system must fail here and not as SIGBUS. */
     struct notice first = {.magic = NOTICE_MAGIC, .heartbeat = now};
     void *mapping = MAP_FAILED;
@@ -82,6 +90,11 @@ void board_publish(struct board *board, const struct notice *notice)
         __atomic_store_n(&board->own[i], words[i], __ATOMIC_RELEASE);
 }
 
+static int open_notice(int folder, const char *name)
+{
+    return openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+}
+
 static bool read_notice(int fd, struct notice *notice)
 {
     return pread(fd, notice, sizeof *notice, 0) == (ssize_t)sizeof *notice;
@@ -95,7 +108,7 @@ static void close_peers(struct board *board)
 
 static void consider_peer(struct board *board, int folder, const char *name, uint64_t now)
 {
-    scoped_fd int fd = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    scoped_fd int fd = open_notice(folder, name);
     struct notice notice;
     if (fd < 0 || !read_notice(fd, &notice))
         return;
@@ -147,4 +160,21 @@ void board_remove(const struct board *board)
     scoped_fd int folder = open_folder(board);
     if (folder >= 0)
         unlinkat(folder, board->name, 0);
+}
+
+void board_sweep(const char *path)
+{
+    scoped_fd int fd = open_meeting_place(path, "");
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    if (!folder)
+        return;
+    take_fd(&fd);
+    const struct dirent *entry;
+    for (unsigned seen = 0; seen < MOST_ENTRIES && (entry = readdir(folder)); seen++) {
+        scoped_fd int notice =
+            strncmp(entry->d_name, "turn-", 5) == 0 ? open_notice(dirfd(folder), entry->d_name) : -1;
+        if (notice >= 0 && !lock_is_held(notice, 0, 1))
+            unlinkat(dirfd(folder), entry->d_name, 0);
+    }
+    closedir(folder);
 }

@@ -1,5 +1,5 @@
 /* The files through which the processes on one GPU read each other's notices. Each process maps only its
- * own file and never takes a lock, so no peer can block it or raise a signal in it. */
+ * own file and never waits for a lock, so no peer can block it or raise a signal in it. */
 #pragma once
 
 #include "pacer/notice.h"
@@ -32,3 +32,6 @@ unsigned board_read(const struct board *board, struct notice *notices, uint64_t 
 void board_close(struct board *board);
 
 void board_remove(const struct board *board);
+
+/* Removes the files of killed processes from a state folder, where it may. */
+void board_sweep(const char *path);

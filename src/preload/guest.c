@@ -49,7 +49,7 @@ static void reset_waking_in_child(void)
 __attribute__((constructor)) static void remember_slice(void)
 {
     int saved_errno = errno;
-    const char *folder = getenv(SLICE_VARIABLE);
+    const char *folder = secure_getenv(SLICE_VARIABLE);
     if (folder)
         snprintf(inherited_folder, sizeof inherited_folder, "%s", folder);
     hami_remember_environment();

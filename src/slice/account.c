@@ -3,6 +3,7 @@
 #include "slice/admin_slice.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/utsname.h>
 
@@ -22,7 +23,8 @@ bool account_includes(const struct account *account, const char *folder)
 
 static int append_chain(struct account *account, const char *folder, struct error *error)
 {
-    while (*folder) {
+    const struct account before = *account;
+    while (*folder && !account_includes(&before, folder)) {
         if (account->depth == ACCOUNT_MAX_DEPTH)
             return error_set(error, ELOOP, "slices nest at most %d deep", ACCOUNT_MAX_DEPTH);
         struct ledger *ledger = ledger_open(folder, error);
@@ -59,15 +61,27 @@ static int explain_missing_slice(const char *folder, struct error *error)
         folder);
 }
 
+void find_pinned_slice(const char *root, char folder[LEDGER_PATH_SIZE])
+{
+    char link[LEDGER_PATH_SIZE];
+    snprintf(link, sizeof link, "%s" PINNED_SLICE_LINK, root);
+    ssize_t length = readlink(link, folder, LEDGER_PATH_SIZE - 1);
+    folder[MAX(length, 0)] = 0;
+}
+
 int account_open_own(struct account *account, const char *folder, struct error *error)
 {
     char admin[LEDGER_PATH_SIZE];
-    folder = folder ? folder : getenv(SLICE_VARIABLE);
+    char pinned[LEDGER_PATH_SIZE];
+    find_pinned_slice("", pinned);
+    folder = folder ? folder : secure_getenv(SLICE_VARIABLE);
     if (account_open(account, folder ? folder : "", error) < 0)
         return error->code == ENOENT ? explain_missing_slice(folder, error) : -1;
-    int result = admin_slice_find(ADMIN_SLICE_FOLDER, admin, error);
+    int result = append_chain(account, pinned, error) < 0
+                     ? error_wrap(error, "the slice of this Slurm step has ended or is hidden")
+                     : admin_slice_find(ADMIN_SLICE_FOLDER, admin, error);
     if (result > 0)
-        result = account_includes(account, admin) ? 0 : append_chain(account, admin, error);
+        result = append_chain(account, admin, error);
     if (result < 0)
         account_close(account);
     return result;

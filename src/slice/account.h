@@ -5,6 +5,9 @@
 #define SLICE_VARIABLE "GPUSLICE_SLICE"
 #define HOST_VARIABLE "GPUSLICE_HOST"
 
+/* In the mount namespace of a Slurm task: leads to the folder of its slice. */
+#define PINNED_SLICE_LINK "/etc/gpuslice/slice"
+
 enum { ACCOUNT_MAX_DEPTH = 8 };
 
 struct account {
@@ -35,8 +38,10 @@ struct allowance {
 int account_open(struct account *account, const char *folder, struct error *error);
 
 /* Opens the slices that this process is in: `folder` if not NULL, else the one its environment names,
- * and in either case the administrator's. */
+ * and in either case the pinned one and the administrator's. */
 int account_open_own(struct account *account, const char *folder, struct error *error);
+/* `root` is "" or another root folder. The folder is "" where no slice is pinned. */
+void find_pinned_slice(const char *root, char folder[LEDGER_PATH_SIZE]);
 bool account_includes(const struct account *account, const char *folder);
 void account_close(struct account *account);
 

@@ -85,6 +85,12 @@ static inline uint32_t ledger_holdings_used(const struct ledger *ledger)
     return used < LEDGER_MAX_HOLDINGS ? used : LEDGER_MAX_HOLDINGS;
 }
 
+/* The others are made by whichever process comes first, and last as long as their container. */
+static inline bool is_in_state_folder(const struct ledger_header *header)
+{
+    return header->origin != ORIGIN_ADMINISTRATOR && header->origin != ORIGIN_HAMI;
+}
+
 static inline bool is_set_by_administrator(const struct ledger_header *header)
 {
     return header->origin == ORIGIN_ADMINISTRATOR || header->origin == ORIGIN_CONTAINER;

@@ -2,8 +2,6 @@
 #pragma once
 #include "slice/state_folder.h"
 
-#define SLICE_FOLDER_PREFIX "slice-"
-
 struct registry {
     struct ledger **slices; /* in order of arrival */
     size_t count;

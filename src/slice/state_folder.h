@@ -4,6 +4,7 @@
 
 #define SHARED_STATE_FOLDER "/run/gpuslice"
 #define PRIVATE_STATE_FOLDER "/tmp/gpuslice-%u"
+#define SLICE_FOLDER_PREFIX "slice-"
 #define STATE_FOLDER_VARIABLE "GPUSLICE_STATE_DIR"
 
 /* In a state folder, once it has a container: where processes take turns on a GPU. A container is given

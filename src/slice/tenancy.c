@@ -3,7 +3,9 @@
 #include "base/process.h"
 #include "slice/holders.h"
 #include "slice/locks.h"
+#include "slice/state_folder.h"
 
+#include <stdio.h>
 #include <sys/file.h>
 
 /* Keepers lock a byte each, past the holders' bytes. */
@@ -41,6 +43,19 @@ int tenancy_begin(struct tenancy *tenancy, const char *folder, struct error *err
     if (tenancy->ledger)
         return 0;
     tenancy_close(tenancy);
+    return -1;
+}
+
+int tenancy_create(struct tenancy *tenancy, const char *state_folder, const struct ledger_header *header,
+                   struct error *error)
+{
+    char folder[LEDGER_PATH_SIZE];
+    snprintf(folder, sizeof folder, "%s/" SLICE_FOLDER_PREFIX "%016lx", state_folder, random_u64());
+    if (ledger_create(folder, header, false, error) < 0)
+        return -1;
+    if (tenancy_begin(tenancy, folder, error) == 0)
+        return 0;
+    ledger_remove(folder);
     return -1;
 }
 
@@ -110,6 +125,6 @@ bool slice_is_alive(const struct ledger *ledger)
 
 void slice_remove_if_abandoned(const struct ledger *ledger)
 {
-    if (ledger->header->origin == ORIGIN_RUN || ledger->header->origin == ORIGIN_CONTAINER)
+    if (is_in_state_folder(ledger->header))
         remove_if_unlocked(ledger->folder, first_vital_byte(ledger));
 }

@@ -12,6 +12,11 @@ struct tenancy {
 /* Fails with ENOENT if the slice has ended or is ending. */
 int tenancy_begin(struct tenancy *tenancy, const char *folder, struct error *error);
 
+/* Makes a slice in the state folder, and keeps it. Fails with ENOENT if another process has taken it for
+ * abandoned in between, and then may be tried again. */
+int tenancy_create(struct tenancy *tenancy, const char *state_folder, const struct ledger_header *header,
+                   struct error *error);
+
 /* Closes this process's copies. A forked relative's go on. */
 void tenancy_close(struct tenancy *tenancy);
 

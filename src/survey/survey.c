@@ -140,13 +140,14 @@ static json_t *describe(const struct survey *survey, const struct ledger *slice)
     json_object_update_new(
         object,
         json_pack("{so ss so so so}", "user",
-                  json_of_text(user_name_of(header->origin == ORIGIN_RUN || header->origin == ORIGIN_CONTAINER
-                                                ? slice->owner
-                                                : 0)
-                                   .text),
-                  "state", header->phase == PHASE_ADMITTED ? "running" : "waiting", "parent",
-                  json_of_parent(slice), "command", json_of_text(header->command), "processes",
-                  json_of_processes(survey, slice)));
+                  json_of_text(user_name_of(is_in_state_folder(header) ? slice->owner : 0).text), "state",
+                  header->phase == PHASE_ADMITTED ? "running" : "waiting", "parent", json_of_parent(slice),
+                  "command", json_of_text(header->command), "processes", json_of_processes(survey, slice)));
+    bool is_job = header->origin == ORIGIN_SLURM;
+    json_object_set_new(object, "job_id", is_job ? json_integer(header->slurm_job) : json_null());
+    json_object_set_new(object, "step_id",
+                        is_job && header->slurm_step != LEDGER_WHOLE_JOB ? json_integer(header->slurm_step)
+                                                                         : json_null());
     return object;
 }
 

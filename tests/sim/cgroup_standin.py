@@ -6,7 +6,7 @@ the file `.driver` in its root, and `.log` lists every write:
     load REGION BYTES, unload REGION    a driver comes or goes
     charge REGION BYTES                 for the writer's cgroup; EAGAIN past a limit; negative to free
     nvml CGROUP BUS SOFT HARD           nvmlDeviceSetMemoryLimits
-    fault NAME                          `deaf`: limits are accepted and ignored; `no-nvml`
+    fault NAME, mend                    `deaf`: limits are accepted and ignored; `no-nvml`
     delegate CGROUP UID
 
 A process is where it was moved, or else where its nearest moved ancestor is.
@@ -227,6 +227,9 @@ class Tree(fusepy.Operations):
 
     def driver_fault(self, name):
         self.faults.add(name)
+
+    def driver_mend(self):
+        self.faults.clear()
 
     def driver_delegate(self, path, user):
         self.find(path)[0].delegate = int(user)

@@ -1,0 +1,12 @@
+/* A job's shards on one node, as Slurm's controller describes them. */
+#pragma once
+#include "inventory/inventory.h"
+
+/* By Slurm's index of the GPU on its node. */
+struct allocation {
+    uint32_t shards[MOST_CARDS];
+};
+
+/* Reads "shard:2(IDX:1)", or from Slurm 23.11.2 on "shard:2(0/4,2/4)", among other resources and with or
+ * without a type. Returns the number of shards, or -1. */
+int allocation_parse(const char *text, struct allocation *allocation, struct error *error);

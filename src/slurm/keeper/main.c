@@ -1,0 +1,66 @@
+/* gpuslice-slurm does for the plugin what must not happen inside Slurm's daemons: it loads vendors'
+ * libraries, and it becomes the job's user. */
+#include "base/log.h"
+#include "base/options.h"
+#include "base/size.h"
+#include "slurm/keeper/record.h"
+#include "slurm/keeper/serve.h"
+
+#include <stdio.h>
+
+static const char usage[] = "Usage: gpuslice-slurm survey [--config FILE] -- SLURMD [OPTION]...\n"
+                            "Records and prints this node's shards, for the steps that start from now on.\n"
+                            "spank_gpuslice.so runs it whenever slurmd starts.\n\n"
+                            "Example: gpuslice-slurm survey -- slurmd\n";
+
+static void print_gpu(const struct node *node, unsigned index)
+{
+    const struct shard_gpu *gpu = &node->layout.gpus[index];
+    if (!node->shard_bytes[index]) {
+        printf("%s: %u shards of a card that is not found or has no known size, so their jobs will fail\n",
+               gpu->file, gpu->shards);
+        return;
+    }
+    const struct binding *binding = &node->bindings[node->card_of_gpu[index]];
+    printf("%s: %u shards of %s; dmem %s%s%s\n", gpu->file, gpu->shards,
+           size_format(node->shard_bytes[index]).text, region_state_name(binding->state),
+           binding->region.name[0] ? ", " : "", binding->region.name);
+}
+
+static int survey(char **slurmd, const char *config)
+{
+    static struct node node;
+    struct error error;
+    if (node_survey(slurmd, config, &node, &error) < 0 ||
+        record_write(slurmd_node_name(slurmd), &node, &error) < 0) {
+        log_line("%s", error.text);
+        return EXIT_OUR_FAILURE;
+    }
+    for (unsigned i = 0; i < node.layout.count; i++)
+        if (node.layout.gpus[i].shards)
+            print_gpu(&node, i);
+    if (!node_has_shards(&node))
+        puts("this node has no shards");
+    if (node.slurm_holds_memory)
+        puts("memory is left to Slurm's ConstrainDeviceMemory");
+    return 0;
+}
+
+int main(int count, char **arguments)
+{
+    char *config = NULL;
+    int status = EXIT_OUR_FAILURE;
+    /* The supervisor's threads are still at work. */
+    if (count == 2 && strcmp(arguments[1], "keep") == 0)
+        _exit(serve_step(STDIN_FILENO));
+    bool is_survey = count > 1 && strcmp(arguments[1], "survey") == 0;
+    char **slurmd =
+        options_read(arguments + 1 + is_survey,
+                     (const struct option[]){{"--config", OPTION_VALUE, &config}, {0}}, usage, &status);
+    if (!slurmd)
+        return status;
+    if (is_survey && *slurmd)
+        return survey(slurmd, config);
+    fputs(usage, stderr);
+    return EXIT_OUR_FAILURE;
+}

@@ -1,0 +1,25 @@
+/* The slices of one step: its job's, and inside that its own. */
+#pragma once
+#include "dmem/hold.h"
+#include "shards/node.h"
+#include "slice/tenancy.h"
+#include "slurm/messages.h"
+
+struct level {
+    struct ledger_header header; /* as planned; the job's user can write the ledger itself */
+    struct dmem_hold dmem;
+    struct tenancy tenancy;
+};
+
+struct step {
+    struct step_order order;
+    struct node node;
+    unsigned depth;
+    struct level levels[2]; /* the job's first */
+};
+
+/* Sets every limit, and leaves this process as the job's user. The outcome is in `answer`. */
+void step_set_up(struct step *step, struct step_answer *answer);
+
+/* Leaves the slices, each of which ends with its last keeper. */
+void step_end(struct step *step);
