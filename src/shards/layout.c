@@ -74,7 +74,8 @@ static const char *keep_identity(char **command, const char *kept[MOST_WORDS])
         definition = option == 'C' ? optarg : definition;
         is_dynamic |= option == 'Z';
     }
-    *kept++ = command[0];
+    /* Slurm goes by this name to tell which daemon it is, and Debian's file has another. */
+    *kept++ = "slurmd";
     *kept++ = "-G";
     if (is_dynamic)
         *kept++ = "-Z";
@@ -117,7 +118,7 @@ int layout_ask_slurmd(char **command, struct shard_layout *layout, struct error 
     scoped_fd int output = memfd_create("slurmd", MFD_CLOEXEC);
     scoped_free char *text = calloc(1, MOST_OUTPUT + 1);
     if (output < 0 || !text)
-        return error_errno(error, "cannot run %s -G", words[0]);
+        return error_errno(error, "cannot run %s -G", command[0]);
 
     posix_spawn_file_actions_t actions;
     pid_t child;
@@ -125,13 +126,13 @@ int layout_ask_slurmd(char **command, struct shard_layout *layout, struct error 
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
-    errno = posix_spawnp(&child, words[0], &actions, NULL, (char **)words, environment);
+    errno = posix_spawnp(&child, command[0], &actions, NULL, (char **)words, environment);
     posix_spawn_file_actions_destroy(&actions);
     if (errno || waitpid(child, &status, 0) < 0 || pread(output, text, MOST_OUTPUT, 0) < 0)
-        return error_errno(error, "cannot run %s -G", words[0]);
+        return error_errno(error, "cannot run %s -G", command[0]);
     if (status == 0)
         return layout_parse(text, layout, error);
     const char *said = text_trim(text);
-    return error_set(error, EIO, "%s -G fails: %s", words[0],
+    return error_set(error, EIO, "%s -G fails: %s", command[0],
                      strrchr(said, '\n') ? strrchr(said, '\n') + 1 : said);
 }

@@ -128,8 +128,8 @@ static int check_gpu(const struct node *node, unsigned index, uint32_t shards, s
     const struct shard_gpu *gpu = &node->layout.gpus[index];
     if (index >= node->layout.count || shards > gpu->shards)
         return error_set(error, EINVAL,
-                         "the controller gave %u shards of GPU %u, where slurmd had %u at its start; restart "
-                         "slurmd",
+                         "the controller gave %u shards of GPU %u, where slurmd has %u; restart slurmd, and "
+                         "list the GPUs with shards first in gres.conf",
                          shards, index, gpu->shards);
     if (strchr(gpu->file, ',') ||
         (node->card_of_gpu[index] >= 0 && node->inventory.cards[node->card_of_gpu[index]].is_mig))

@@ -6,7 +6,7 @@
 #define HOST_VARIABLE "GPUSLICE_HOST"
 
 /* In the mount namespace of a Slurm task: leads to the folder of its slice. */
-#define PINNED_SLICE_LINK "/etc/gpuslice/slice"
+#define PINNED_SLICE_LINK "/etc/gpuslice-slice"
 
 enum { ACCOUNT_MAX_DEPTH = 8 };
 

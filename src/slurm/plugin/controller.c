@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 
+/* From 26.05 on, this keeps slurm_load_job taking a number. */
+#define SLURM_BACKWARD_COMPAT
 #include <slurm/slurm.h>
 #include <stdio.h>
 #include <string.h>
@@ -107,6 +109,5 @@ int controller_drain(char *node, char *reason, struct error *error)
     update.node_names = node;
     update.node_state = NODE_STATE_DRAIN;
     update.reason = reason;
-    update.reason_uid = 0;
     return slurm_update_node(&update) == SLURM_SUCCESS ? 0 : slurm_failure(error, "drain the node");
 }

@@ -57,12 +57,9 @@ static int write_preload(const char *others, const char *library)
 static int mount_top_layer(const char *library, const char *folder)
 {
     char others[4096] = "";
-    struct file_info own_folder = {.mode = 0755};
     file_read(PRELOAD_FILE, others, sizeof others);
-    file_info_at("/etc/gpuslice", &own_folder);
     if (mount("gpuslice", "/etc", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755,size=64k") < 0 ||
-        write_preload(others, library) < 0 || mkdir("/etc/gpuslice", 0) < 0 ||
-        chmod("/etc/gpuslice", (own_folder.mode & 0777) | 0111) < 0)
+        write_preload(others, library) < 0)
         return -1;
     return symlink(folder, PINNED_SLICE_LINK);
 }
@@ -80,8 +77,7 @@ static int cover_etc(const char *library, const char *folder, const struct inner
     for (unsigned i = 0; i < mounts->count; i++)
         if (mount_again(old_etc, mounts->paths[i]) < 0)
             return -1;
-    /* A mount on /etc/gpuslice would hide the link. */
-    return faccessat(AT_FDCWD, PINNED_SLICE_LINK, F_OK, AT_SYMLINK_NOFOLLOW);
+    return 0;
 }
 
 int pin_slice(const char *library, const char *folder, struct error *error)

@@ -21,6 +21,7 @@
 #error "Slurm tells a step its shards only from 22.05.6 on"
 #endif
 
+#define SHARDS_VARIABLE "SLURM_SHARDS_ON_NODE"
 enum { FAREWELL_MILLISECONDS = 5000 };
 
 static struct step_order order;
@@ -61,9 +62,9 @@ static int read_step_shards(spank_t spank, struct error *error)
 {
     char text[32] = "0";
     uint64_t count;
-    if (spank_getenv(spank, "SLURM_SHARDS_ON_NODE", text, sizeof text) == ESPANK_NOSPACE ||
+    if (spank_getenv(spank, SHARDS_VARIABLE, text, sizeof text) == ESPANK_NOSPACE ||
         !text_to_u64(text, 10, &count, NULL))
-        return error_set(error, EINVAL, "SLURM_SHARDS_ON_NODE is not a number");
+        return error_set(error, EINVAL, SHARDS_VARIABLE " is not a number");
     order.step_shards = (uint32_t)MIN(count, UINT32_MAX);
     return 0;
 }
@@ -99,7 +100,8 @@ static int prepare_step(spank_t spank, int count, char **arguments, struct error
     uint32_t step;
     uint32_t place;
     /* A node with no shards spares the controller its question. */
-    if (file_info_at(UNNAMED_NODE_RECORD, &record) == 0 && record.size == 0)
+    if (file_info_at(UNNAMED_NODE_RECORD, &record) == 0 && record.size == 0 &&
+        spank_getenv(spank, SHARDS_VARIABLE, (char[32]){""}, 32) == ESPANK_ENV_NOEXIST)
         return 0;
     if (spank_get_item(spank, S_JOB_ID, &order.job) || spank_get_item(spank, S_JOB_STEPID, &step) ||
         spank_get_item(spank, S_JOB_NODEID, &place))

@@ -1,12 +1,13 @@
 """A real Slurm of two nodes, on loopback in namespaces of its own, with four simulated GPUs.
 
-Node n1 has GPUs 0 and 1 with four shards each. Node n2 has GPU 2 with none, and GPU 3 with eight.
+Node n1 has GPUs 0 and 1 with four shards each. Node n2 has GPU 2 with eight, and GPU 3 with none.
 """
 
 import json
 import os
 import shlex
 import shutil
+import stat
 import subprocess
 import sys
 import time
@@ -54,11 +55,11 @@ NodeName=n2 NodeAddr=127.0.0.1 NodeHostname=localhost Port=17002 CPUs=16 Gres=gp
 PartitionName=first Nodes=n1 Default=yes
 PartitionName=both Nodes=n1,n2
 """
-GRES_CONF = """
-NodeName=n1 Name=gpu File=/dev/nvidia[0-1]
+GRES_CONF = f"""
+NodeName=n1 Name=gpu File={RIG}/gpu[0-1]
 NodeName=n1 Name=shard Count=8
-NodeName=n2 Name=gpu File=/dev/nvidia[2-3]
-NodeName=n2 Name=shard Count=8 File=/dev/nvidia3
+NodeName=n2 Name=gpu File={RIG}/gpu[2-3]
+NodeName=n2 Name=shard Count=8 File={RIG}/gpu2
 """
 ENVIRONMENT = {
     "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin",
@@ -121,6 +122,9 @@ def start_cluster(slurm_conf="", plugstack=""):
     (RIG / "gres.conf").write_text(GRES_CONF)
     (RIG / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
     (RIG / "plugstack.conf").write_text(f"{plugstack}required {PLUGIN} config={RIG}/gpuslice.conf\n")
+    # Slurm insists on character devices, which the simulator's nodes are not. Nothing opens these.
+    for minor in range(4):
+        os.mknod(RIG / f"gpu{minor}", stat.S_IFCHR, os.makedev(195, minor))
     munge = RIG / "munge"
     munge.mkdir()
     (munge / "key").write_bytes(os.urandom(64))

@@ -163,7 +163,9 @@ class UnderTheSupervisor(Limits, SlurmCase):
     enforcer = "supervisor"
 
     def test_a_step_has_one_supervisor_which_is_the_users_and_holds_static_programs(self):
-        script = f"{RAW_CLIENT} 'alloc {SHARD + 2}' 'alloc 2' | cut -d' ' -f1 | paste -s; sleep 600"
+        script = (
+            f"{RAW_CLIENT} 'alloc plain {SHARD + 2}' 'alloc plain 2' | cut -d' ' -f1 | paste -s; sleep 600"
+        )
         job, printed = self.sbatch("--gres=shard:1 --ntasks=3", f'srun sh -c "{script}"')
         wait_for(lambda: printed().count("81\t0\n") == 3, "each task is refused and then served")
         keepers = self.keepers()
@@ -180,7 +182,7 @@ class UnderTheSupervisor(Limits, SlurmCase):
         self.assertEqual(
             self.srun("--gres=shard:1", "sh", "-c", script).stdout, self.command("sh", "-c", script).stdout
         )
-        self.assertFalse(os.path.lexists("/etc/gpuslice/slice"))
+        self.assertFalse(os.path.lexists("/etc/gpuslice-slice"))
 
     def test_whole_gpus_and_jobs_without_one_are_left_alone(self):
         script = f"grep -c gpuslice.so /proc/self/maps; ls -A {rig.STATE}; true"
@@ -194,7 +196,7 @@ class UnderTheSupervisor(Limits, SlurmCase):
         self.assertEqual(answers(result)[0].total, 3 * SHARD, result.stderr)
 
     def test_each_node_of_a_job_has_its_own_cards_and_shard_size(self):
-        view = f"CUDA_VISIBLE_DEVICES=$((${{SLURMD_NODENAME#n}} * 3 - 3)) {CLIENT} view"
+        view = f"CUDA_VISIBLE_DEVICES=$((${{SLURMD_NODENAME#n}} * 2 - 2)) {CLIENT} view"
         script = f"srun -w n2 -N1 -n1 sh -c '{view}'; srun -w n1 -N1 -n1 sh -c '{view}'"
         result = self.command(
             *self.user, "salloc", "-Qp", "both", "-N2", "--gres=shard:2", "sh", "-c", script
@@ -203,7 +205,7 @@ class UnderTheSupervisor(Limits, SlurmCase):
 
     def test_each_task_of_an_array_is_a_job(self):
         job, printed = self.sbatch("--gres=shard:1 --array=1-3 --open-mode=append", f"{CLIENT} view")
-        wait_for(lambda: printed().count(f"total={SHARD}") == 3, f"all of job {job} has run")
+        wait_for(lambda: printed().count(f" total={SHARD}") == 3, f"all of job {job} has run")
 
     def test_a_stopped_keeper_does_not_hold_up_the_end_of_its_job(self):
         job = self.step("--gres=shard:1")
@@ -253,7 +255,7 @@ class Configuration(SlurmCase):
         self.assertTrue(
             rig.start_node("n1", '\ufeff[GPU all]\r\nReserve = "4 GB"\r\n[Slurm]\r\ncompute = Fixed\r\n')
         )
-        self.assertIn("/dev/nvidia1: 4 shards of 19 GiB; dmem none", rig.log_of("n1"))
+        self.assertIn("/run/rig/gpu1: 4 shards of 19 GiB; dmem none", rig.log_of("n1"))
         self.assertEqual(self.limits(), (38 << 30, 50, False))
 
     def test_a_mistake_stops_slurmd_with_its_line(self):
@@ -264,7 +266,7 @@ class Configuration(SlurmCase):
         self.assertTrue(rig.start_node("n1", "[slurm]\nenforce = dmem\n"))
         job, printed = self.sbatch("--gres=shard:1", "echo the task ran")
         self.assertEqual(self.final_state(job), "FAILED")
-        self.assertRegex(printed(), "the job is refused.*/dev/nvidia0 has no dmem region")
+        self.assertRegex(printed(), "the job is refused.*/run/rig/gpu0 has no dmem region")
         self.assertNotIn("the task ran", printed())
         self.assertEqual(output("sinfo", "-hR"), "")
 
@@ -272,6 +274,26 @@ class Configuration(SlurmCase):
         self.assertTrue(rig.start_node("n1", "[slurm]\ncompute = off\n"))
         os.unlink("/run/gpuslice-slurm/node-n1")
         self.assertEqual(self.limits(), (2 * SHARD << 20, None, False))
+
+    def test_under_yama_the_library_holds_the_limit(self):
+        yama = "mount -n -t tmpfs none /proc/sys/kernel; mkdir /proc/sys/kernel/yama; "
+        yama += 'echo 1 >/proc/sys/kernel/yama/ptrace_scope; exec "$@"'
+        self.assertTrue(rig.start_node("n1", prefix=["unshare", "--mount", "sh", "-ec", yama, "sh"]))
+        job = self.step("--gres=shard:1")
+        self.assertEqual(self.slices()[f"slurm-{job.id}"]["enforcer"], "library")
+        self.assert_room(job.client("env", "-i", WITH_DRIVER, program=CLIENT), SHARD - CONTEXT)
+
+    def test_mounts_and_libraries_of_the_site_stay_in_a_job(self):
+        site = self.new_folder()
+        (site / "ld.so.preload").write_text("libm.so.6")
+        (site / "issue").write_text("mounted\n")
+        mounts = f"mount -n --make-rshared /; mount -n -t overlay -o lowerdir={site}:/etc etc /etc; "
+        mounts += f'mount -n --bind {site}/issue /etc/debian_version; exec "$@"'
+        self.assertTrue(rig.start_node("n1", prefix=["unshare", "--mount", "sh", "-ec", mounts, "sh"]))
+        job = self.step("--gres=shard:1")
+        self.assertEqual(job.ask("cat /etc/debian_version"), "mounted")
+        self.assertEqual(job.ask("echo $(cat /etc/ld.so.preload)"), f"libm.so.6 {BUILD}/libgpuslice.so")
+        self.assertEqual(self.srun("", "cat", "/etc/ld.so.preload").stdout, "libm.so.6")
 
     def test_memory_is_left_to_a_slurm_that_holds_it(self):
         self.assertTrue(rig.start_node("n1"))

@@ -1,5 +1,6 @@
 """Shards are limits in the kernel too, under a real Slurm on a stand-in for the dmem controller."""
 
+import re
 import unittest
 
 import rig
@@ -35,7 +36,7 @@ os.execvp(sys.argv[1], sys.argv[1:])
 @needs_standin
 def setUpModule():
     mount_standin(unittest.addModuleCleanup)
-    rig.start_cluster("PrologFlags=Alloc\n", f"required {BUILD}/step_cgroups.so {RIG}/place-stepd\n")
+    rig.start_cluster("PrologFlags=Contain\n", f"required {BUILD}/step_cgroups.so {RIG}/place-stepd\n")
     (RIG / "place-stepd").write_text(PLACE_STEPD)
     (RIG / "place-stepd").chmod(0o755)
 
@@ -52,7 +53,7 @@ class Dmem(SlurmCase):
         self.assertTrue(rig.start_node("n1"), rig.logs())
 
     def test_job_and_step_are_limited_before_the_task_and_other_cards_closed(self):
-        self.assertIn(f"/dev/nvidia0: 4 shards of 20 GiB; dmem usable, {FIRST}", rig.log_of("n1"))
+        self.assertIn(f"/run/rig/gpu0: 4 shards of 20 GiB; dmem usable, {FIRST}", rig.log_of("n1"))
         tries = "; ".join(charging(*request) for request in ((FIRST, SHARD_BYTES), (FIRST, 1), (SECOND, 1)))
         script = f"srun -Q --gres=shard:1 env -i sh -c '{tries}'; "
         script += f"{charging(FIRST, 2 * SHARD_BYTES)}; {charging(FIRST, 1)}"
@@ -71,6 +72,14 @@ class Dmem(SlurmCase):
         self.assertEqual(self.slices()[f"slurm-{job.id}.0"]["enforcer"], "dmem")
         self.assertNotEqual(job.client(program=CLIENT).attempt(f"alloc managed {2 * SHARD}"), 0)
 
+    def test_a_job_with_only_its_extern_step_is_limited(self):
+        result = self.command(*self.user, "salloc", "--no-shell", "--gres=shard:2")
+        job = int(re.search(r"Granted job allocation (\d+)", result.stderr).group(1))
+        limits = cgroup_of(job) / "dmem.max"
+        wait_for(
+            lambda: limits.exists() and amounts(cgroup_of(job))[FIRST] == 2 * SHARD_BYTES, "it is limited"
+        )
+
     def test_a_limit_lost_to_a_driver_reload_is_restored(self):
         job = self.step("--gres=shard:1")
         driver(f"unload {FIRST}")
@@ -82,7 +91,7 @@ class Dmem(SlurmCase):
         wait_for(lambda: output("sinfo", "-hp", "first", "-o", "%T") == "drained", "the node is drained")
         reason = output("sinfo", "-hp", "first", "-o", "%E")
         output("scontrol", "update", "nodename=n1", "state=resume")
-        self.assertEqual(reason, f"gpuslice: cannot limit dmem region {FIRST} of /dev/nvidia0")
+        self.assertEqual(reason, f"gpuslice: cannot limit dmem region {FIRST} of /run/rig/gpu0")
 
     def test_a_region_that_has_gone_drains_the_node_and_fails_the_job(self):
         driver(f"unload {FIRST}")
@@ -103,7 +112,7 @@ class Dmem(SlurmCase):
 
     def test_a_card_that_is_switched_off_falls_to_the_supervisor(self):
         self.assertTrue(rig.start_node("n1", "[gpu 0]\ndmem = off\n"))
-        self.assertIn("/dev/nvidia0: 4 shards of 20 GiB; dmem excluded", rig.log_of("n1"))
+        self.assertIn("/run/rig/gpu0: 4 shards of 20 GiB; dmem excluded", rig.log_of("n1"))
         job = self.step("--gres=shard:1")
         self.assertEqual(self.slices()[f"slurm-{job.id}"]["enforcer"], "supervisor")
 
