@@ -130,6 +130,8 @@ class Kubelet:
 
 
 class PluginCase(Case):
+    program = PLUGIN
+
     def setUp(self):
         super().setUp()
         self.folder = self.new_folder()
@@ -145,7 +147,7 @@ class PluginCase(Case):
     def launch_plugin(self, *options):
         with open(self.log, "ab") as log:
             self.plugin = subprocess.Popen(
-                [PLUGIN, *self.options, *options], env=self.environment, stderr=log
+                [self.program, *self.options, *options], env=self.environment, stderr=log
             )
         self.addCleanup(self.end_plugin, self.plugin)
 

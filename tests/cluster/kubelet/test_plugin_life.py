@@ -7,6 +7,7 @@ import urllib.request
 from pathlib import Path
 
 from harness import CONTEXT, PATIENCE, needs_root, read_line
+from installation import Installation, has_replaced_library
 from peer import EXPORTER, LEDGER, PLUGIN, PREFIX, PluginCase, main
 
 
@@ -150,6 +151,21 @@ class Health(PluginCase):
         self.eventually(lambda: len(resource.ids(0, "Unhealthy")) == 8, "the lost card is unhealthy")
         self.assertEqual(len(resource.ids(1)), 8)
         self.logs("has 0 of 8 slices healthy: the driver no longer shows it")
+
+    def test_a_plugin_whose_files_were_replaced_can_read_the_node_again(self):
+        installation = Installation(self)
+        self.program = installation.program("gpuslice-device-plugin")
+        self.lose(1)
+        resource = self.start()
+        old, _ = self.run_pod("old", resource, resource.ids(0)[:1])
+        old.do("alloc plain 4096")
+        installation.upgrade()
+        self.restore(1)
+        resource = self.registered()
+        new, _ = self.run_pod("new", resource, resource.ids(0)[1:2])
+        self.assertEqual([has_replaced_library(client.pid) for client in (old, new)], [True, False])
+        self.assert_room(old, 6144 - CONTEXT)
+        self.assert_room(new, 10240 - CONTEXT)
 
     def lose(self, gpu):
         Path(f"/dev/lost-gpu{gpu}").touch()

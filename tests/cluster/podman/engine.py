@@ -90,13 +90,13 @@ class Containers(Case):
         self.assert_succeeded(result)
         return result.stdout
 
-    def launch_container(self, devices, *options):
+    def launch_container(self, devices, *options, image=IMAGE):
         """Returns a function that waits, and gives a client in the container or else podman's complaint."""
         errors = self.new_folder() / "errors"
         name = errors.parent.name
         script = "echo started; exec /bin/env -i /bin/gpu-client"
         words = self.engine.command(
-            "run", devices, "--rm", "-i", "--name", name, *options, IMAGE, "sh", "-c", script
+            "run", devices, "--rm", "-i", "--name", name, *options, image, "sh", "-c", script
         )
         with errors.open("w") as stream:
             podman = subprocess.Popen(
@@ -117,8 +117,8 @@ class Containers(Case):
 
         return outcome
 
-    def container(self, devices, *options):
-        client = self.launch_container(devices, *options)()
+    def container(self, devices, *options, image=IMAGE):
+        client = self.launch_container(devices, *options, image=image)()
         self.assertIsInstance(client, Client)
         return client
 
