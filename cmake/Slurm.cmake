@@ -18,5 +18,3 @@ set_target_properties(spank_gpuslice PROPERTIES PREFIX "")
 target_include_directories(spank_gpuslice SYSTEM PRIVATE ${SLURM_INCLUDE_FOLDER})
 target_link_libraries(spank_gpuslice PRIVATE shards supervisor pacer)
 target_link_options(spank_gpuslice PRIVATE LINKER:--gc-sections)
-
-install(TARGETS gpuslice-slurm spank_gpuslice DESTINATION ${CMAKE_INSTALL_LIBDIR}/gpuslice)

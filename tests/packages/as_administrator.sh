@@ -48,6 +48,7 @@ try_the_other_parts() {
     gpuslice top
     gpuslice-exporter --once | grep gpuslice_build_info
     gpuslice-device-plugin --dry-run
+    /usr/lib/gpuslice/gpuslice-slurm --version
 }
 
 # The same code under the next number, which is written into the programs too.
@@ -96,7 +97,7 @@ try_with_systemd() {
 try_the_manual() {
     install_packages man-db bash-completion zsh
     local name
-    for name in gpuslice{,.conf,-top,-probe,-exporter,-device-plugin}; do
+    for name in gpuslice{,.conf,-top,-probe,-exporter,-device-plugin,-slurm}; do
         expect "man $name" "$(man "$name" | grep -c "^gpuslice [0-9]")" 1
     done
     expect "bash finds the completion" "$(bash -c '. /usr/share/bash-completion/bash_completion

@@ -44,6 +44,10 @@ EXPECTED = {
             "share/gpuslice/dashboard.json",
         },
     ),
+    "gpuslice-slurm": (
+        set(),
+        {"lib/gpuslice/gpuslice-slurm", "lib/gpuslice/spank_gpuslice.so", "share/man/man8/gpuslice-slurm.8"},
+    ),
     "gpuslice-device-plugin": (
         {"libjansson", "libnghttp", "libprotobuf-c"},
         {

@@ -11,6 +11,7 @@ PROGRAMS = {
     "gpuslice-probe": "probe/main.c",
     "gpuslice-exporter": "exporter/main.c",
     "gpuslice-device-plugin": "kubelet/main.c",
+    "gpuslice-slurm": "slurm/keeper/main.c",
 }
 
 

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/options.h"
 #include "base/size.h"
+#include "config/config.h"
 #include "slurm/keeper/record.h"
 #include "slurm/keeper/serve.h"
 
@@ -11,6 +12,7 @@
 static const char usage[] = "Usage: gpuslice-slurm survey [--config FILE] -- SLURMD [OPTION]...\n"
                             "Records and prints this node's shards, for the steps that start from now on.\n"
                             "spank_gpuslice.so runs it whenever slurmd starts.\n\n"
+                            "  --config FILE  the configuration, in place of " CONFIG_FILE "\n\n"
                             "Example: gpuslice-slurm survey -- slurmd\n";
 
 static void print_gpu(const struct node *node, unsigned index)

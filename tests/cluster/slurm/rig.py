@@ -112,7 +112,7 @@ def start_node(node, config="", prefix=()):
     return slurmd.poll() is None
 
 
-def start_cluster(slurm_conf="", plugstack=""):
+def start_cluster(slurm_conf="", plugstack="", plugin=PLUGIN):
     # Slurm resolves no name on a machine whose only address is 127.0.0.1.
     network = "ip link set lo up; ip address add 127.0.0.2/8 dev lo"
     script = f"mount -n -t tmpfs -o mode=755 run /run; mkdir -p {BUILD}; {network}"
@@ -121,7 +121,7 @@ def start_cluster(slurm_conf="", plugstack=""):
     (RIG / "slurm.conf").write_text(SLURM_CONF + slurm_conf)
     (RIG / "gres.conf").write_text(GRES_CONF)
     (RIG / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
-    (RIG / "plugstack.conf").write_text(f"{plugstack}required {PLUGIN} config={RIG}/gpuslice.conf\n")
+    (RIG / "plugstack.conf").write_text(f"{plugstack}required {plugin} config={RIG}/gpuslice.conf\n")
     # Slurm insists on character devices, which the simulator's nodes are not. Nothing opens these.
     for minor in range(4):
         os.mknod(RIG / f"gpu{minor}", stat.S_IFCHR, os.makedev(195, minor))
