@@ -4,3 +4,6 @@ target_link_libraries(bench-scaling PRIVATE nvidia)
 
 add_executable(bench-scrape scrape.c)
 target_link_libraries(bench-scrape PRIVATE slice)
+
+add_executable(bench-hooks hooks.c)
+target_link_libraries(bench-hooks PRIVATE base stub-driver)

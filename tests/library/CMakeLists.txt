@@ -5,7 +5,7 @@ if(TARGET preload AND NOT GPUSLICE_SANITIZE)
     set_tests_properties(library_linkage PROPERTIES LABELS library)
 endif()
 
-# For arm64.sh.
+# For arm64.sh and bench-hooks.
 add_library(stub-driver SHARED EXCLUDE_FROM_ALL stub_driver.c)
 target_link_libraries(stub-driver PRIVATE ${CMAKE_DL_LIBS})
 add_executable(fill-program EXCLUDE_FROM_ALL fill_program.c)
