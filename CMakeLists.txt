@@ -38,11 +38,19 @@ target_link_libraries(rooms INTERFACE supervisor shards dmem config inventory ha
 
 sources_in(preload_sources src/preload)
 if(preload_sources)
-    add_library(preload SHARED ${preload_sources})
+    # The meter is compiled again here, so that it can be inlined into the hooks.
+    sources_in(slice_sources src/slice)
+    sources_in(nvidia_sources src/nvidia)
+    add_library(preload SHARED ${preload_sources} ${nvidia_sources} ${slice_sources})
+    include(CheckIPOSupported)
+    check_ipo_supported(RESULT has_link_time_optimization LANGUAGES C)
+    if(has_link_time_optimization AND NOT GPUSLICE_SANITIZE)
+        set_target_properties(preload PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+    endif()
     set_target_properties(preload PROPERTIES OUTPUT_NAME gpuslice)
     target_link_libraries(preload PRIVATE hami pacer nvidia slice base)
     # nodelete: the loader hands out addresses of the hooks, so the library must outlive any dlclose.
-    target_link_options(preload PRIVATE LINKER:-z,nodelete LINKER:--as-needed LINKER:--gc-sections)
+    target_link_options(preload PRIVATE LINKER:-z,nodelete LINKER:--no-as-needed LINKER:--gc-sections)
     if(NOT GPUSLICE_SANITIZE)
         # A sanitizer's run time is resolved from the program.
         target_link_options(preload PRIVATE LINKER:-z,defs)

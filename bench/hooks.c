@@ -19,7 +19,8 @@ static void create(ioctl_call *call, uint32_t parent, uint32_t handle, uint32_t 
 {
     struct rm_memory_parameters memory = {.size = 8 << 20};
     struct rm_alloc alloc = {CLIENT, parent, handle, class, (uintptr_t)&memory, {{0}}};
-    if (call(control_node, RM_REQUEST(RM_ALLOC, sizeof alloc), &alloc) < 0 || alloc.with_rights.status != RM_OK)
+    if (call(control_node, RM_REQUEST(RM_ALLOC, sizeof alloc), &alloc) < 0 ||
+        alloc.with_rights.status != RM_OK)
         errx(1, "an allocation was refused");
 }
 
@@ -64,7 +65,8 @@ static void compare(const char *name, void (*work)(ioctl_call *), ioctl_call *ba
         best_bare = MIN(best_bare, without);
         best_hooked = MIN(best_hooked, with);
     }
-    printf("%-18s bare %4.0f ns, %4.0f ns more with the library, %.2fx\n", name, best_bare, best_hooked - best_bare, best_hooked / best_bare);
+    printf("%-18s bare %4.0f ns, %4.0f ns more with the library, %.2fx\n", name, best_bare,
+           best_hooked - best_bare, best_hooked / best_bare);
 }
 
 int main(void)

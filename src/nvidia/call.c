@@ -71,7 +71,7 @@ void call_write_argument(struct call *call, const void *argument)
 
 bool call_drive(struct call *call, void *argument)
 {
-    bool made = call->caller->drive(call->caller, call->request, argument) == 0;
+    bool made = call->caller->drive(call->caller, call->request, argument) >= 0;
     call_finish(call, made ? 0 : errno);
     return made;
 }

@@ -28,7 +28,10 @@ void meter_forked(struct meter *meter, pid_t pid)
 bool is_metered_rm_request(unsigned long request)
 {
     static const uint8_t calls[] = {METERED_RM_CALLS};
-    return _IOC_TYPE(request) == RM_IOCTL_TYPE && memchr(calls, (int)_IOC_NR(request), sizeof calls);
+    bool is_metered = false;
+    for (size_t i = 0; i < sizeof calls; i++)
+        is_metered |= _IOC_NR(request) == calls[i];
+    return is_metered && _IOC_TYPE(request) == RM_IOCTL_TYPE;
 }
 
 bool is_metered_uvm_request(unsigned long request)

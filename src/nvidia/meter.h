@@ -9,7 +9,7 @@
 struct caller {
     int (*read)(struct caller *, uint64_t address, void *into, size_t size);
     int (*write)(struct caller *, uint64_t address, const void *from, size_t size);
-    /* An ioctl on the call's descriptor, with an argument in our own memory. */
+    /* An ioctl on the call's descriptor, with an argument in our own memory. Negative on failure. */
     int (*drive)(struct caller *, unsigned long request, void *argument);
     /* node_anchor on one of the caller's descriptors. */
     int (*anchor)(struct caller *, int fd, bool create, struct holder_identity *identity);

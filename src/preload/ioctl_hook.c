@@ -64,14 +64,11 @@ static int ioctl_to_supervisor(const struct libc_calls *next, int fd, unsigned l
 
 static int drive_own(struct caller *caller, unsigned long request, void *argument)
 {
-    int result;
     if (guest_state != GUEST_SUPERVISED)
-        result = next_in_line.ioctl(caller->fd, request, argument);
-    else if (caller->by_way_of_supervisor)
-        result = ioctl_to_supervisor(&next_in_line, caller->fd, request, argument);
-    else
-        result = ioctl_past_supervisor(caller->fd, request, argument);
-    return result < 0 ? -1 : 0;
+        return next_in_line.ioctl(caller->fd, request, argument);
+    if (caller->by_way_of_supervisor)
+        return ioctl_to_supervisor(&next_in_line, caller->fd, request, argument);
+    return ioctl_past_supervisor(caller->fd, request, argument);
 }
 
 static int anchor_own(struct caller *caller, int fd, bool create, struct holder_identity *identity)
@@ -126,8 +123,10 @@ static bool judge_ioctl(int fd, unsigned long request, void *argument, struct ou
     } else if (is_rm || is_uvm) {
         if (guest_hami)
             hami_before_call(guest_hami);
-        (is_rm ? meter_rm_call : meter_uvm_call)(&guest_meter, &caller, request, (uintptr_t)argument,
-                                                 outcome);
+        if (is_rm)
+            meter_rm_call(&guest_meter, &caller, request, (uintptr_t)argument, outcome);
+        else
+            meter_uvm_call(&guest_meter, &caller, request, (uintptr_t)argument, outcome);
         if (outcome->has_message)
             log_line("%s", outcome->message.text);
     } else {
@@ -136,24 +135,18 @@ static bool judge_ioctl(int fd, unsigned long request, void *argument, struct ou
     return true;
 }
 
-static int metered_ioctl(const struct libc_calls *next, int fd, unsigned long request, void *argument)
+static int carry_out(const struct libc_calls *next, int fd, unsigned long request, void *argument,
+                     bool is_driver_call, const struct outcome *outcome)
 {
-    int saved_errno = errno;
-    struct outcome outcome;
-    outcome.verdict = VERDICT_CONTINUE;
-    guest_busy = true;
-    bool is_driver_call = judge_ioctl(fd, request, argument, &outcome);
-    guest_busy = false;
-    errno = saved_errno;
-    if (outcome.verdict == VERDICT_IGNORE && guest_state == GUEST_SUPERVISED)
+    if (outcome->verdict == VERDICT_IGNORE && guest_state == GUEST_SUPERVISED)
         return ioctl_past_supervisor(fd, request, argument);
-    if (is_driver_call && outcome.verdict == VERDICT_CONTINUE && guest_state == GUEST_SUPERVISED)
+    if (is_driver_call && outcome->verdict == VERDICT_CONTINUE && guest_state == GUEST_SUPERVISED)
         return ioctl_to_supervisor(next, fd, request, argument);
-    if (outcome.verdict != VERDICT_DONE)
+    if (outcome->verdict != VERDICT_DONE)
         return next->ioctl(fd, request, argument);
-    if (outcome.error)
-        errno = outcome.error;
-    return outcome.error ? -1 : 0;
+    if (outcome->error)
+        errno = outcome->error;
+    return outcome->error ? -1 : 0;
 }
 
 static void show_reply_to_hami(int fd, unsigned long request, void *argument)
@@ -167,13 +160,28 @@ static void show_reply_to_hami(int fd, unsigned long request, void *argument)
     errno = saved_errno;
 }
 
+/* A trip to the kernel leaves the processor unable to predict returns, so each frame that waits for one costs
+ * about 20 ns. The meter is inlined into this frame, which other devices' calls must not pay for. */
+__attribute__((noinline)) static int metered_ioctl(const struct libc_calls *next, int fd,
+                                                   unsigned long request, void *argument)
+{
+    int saved_errno = errno;
+    struct outcome outcome;
+    outcome.verdict = VERDICT_CONTINUE;
+    guest_busy = true;
+    bool is_driver_call = judge_ioctl(fd, request, argument, &outcome);
+    guest_busy = false;
+    errno = saved_errno;
+    int result = carry_out(next, fd, request, argument, is_driver_call, &outcome);
+    if (guest_hami && result == 0)
+        show_reply_to_hami(fd, request, argument);
+    return result;
+}
+
 int ioctl_hook(const struct libc_calls *next, int fd, unsigned long request, void *argument)
 {
     if (guest_busy || !(is_metered_rm_request(request) || is_metered_uvm_request(request) ||
                         _IOC_TYPE(request) == WSL_IOCTL_TYPE))
         return next->ioctl(fd, request, argument);
-    int result = metered_ioctl(next, fd, request, argument);
-    if (guest_hami && result == 0)
-        show_reply_to_hami(fd, request, argument);
-    return result;
+    return metered_ioctl(next, fd, request, argument);
 }

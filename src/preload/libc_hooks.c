@@ -48,9 +48,12 @@ __attribute__((constructor)) void libc_hooks_resolve(void)
     errno = saved_errno;
 }
 
-EXPORTED int ioctl(int fd, unsigned long request, ...)
+/* A variadic function would keep its frame during the call. Linux passes the argument alike either way. */
+EXPORTED int exported_ioctl(int fd, unsigned long request, void *argument) __asm__("ioctl");
+
+int exported_ioctl(int fd, unsigned long request, void *argument)
 {
-    return ioctl_hook(&next_in_line, fd, request, THIRD_ARGUMENT(request));
+    return ioctl_hook(&next_in_line, fd, request, argument);
 }
 
 EXPORTED void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)

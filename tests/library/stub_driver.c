@@ -7,7 +7,8 @@
 #include <stdarg.h>
 #include <sys/syscall.h>
 
-static const struct rm_uuid_parameters first_simulated_gpu = {.length = 16, .data = {0xa0, 0xa0, 0xa0, 0xa0, 0x51, 0x51, 0x40, 0x00, 0x80}};
+static const struct rm_uuid_parameters first_simulated_gpu = {
+    .length = 16, .data = {0xa0, 0xa0, 0xa0, 0xa0, 0x51, 0x51, 0x40, 0x00, 0x80}};
 
 /* qemu answers the library's handshake with ENOSYS, which stands for a dead supervisor. */
 __attribute__((visibility("default"))) long syscall(long number, long a, long b, long c, long d, long e,
