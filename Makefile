@@ -6,7 +6,7 @@ PREFIX ?= /usr/local
 DESTDIR ?=
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all deps demo test test-gpu test-cluster test-yama test-packages install package clean
+.PHONY: all deps demo test test-gpu test-cluster test-kubelet test-yama test-packages install package clean
 
 all:
 	@cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(CMAKE_FLAGS)
@@ -33,6 +33,13 @@ test-cluster: deps
 	@for rig in tests/cluster/*/install.sh; do $$rig || exit; done
 	@$(MAKE) all
 	@scripts/run-tests.sh $(BUILD) --parallel $(JOBS) --label-regex cluster
+
+test-kubelet:
+	@scripts/install-packages.sh build kubelet guest e2fsprogs: openssl:openssl jq:jq mount:
+	@scripts/unpack-packages.sh containerd:containerd runc:runc containernetworking-plugins:ptp
+	@scripts/fetch-conda-tools.sh kubelet kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 etcd
+	@$(MAKE) all
+	@tests/guest/kubelet/run.sh $(BUILD)
 
 test-yama:
 	@scripts/install-packages.sh build guest

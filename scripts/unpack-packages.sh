@@ -4,7 +4,7 @@
 set -euo pipefail
 
 tools=$(realpath -m "$(dirname "$0")/../build/tools")
-PATH=$PATH:/usr/sbin:$tools/usr/bin:$tools/usr/sbin
+PATH=$PATH:/usr/sbin:$tools/usr/bin:$tools/usr/sbin:/usr/lib/cni:$tools/usr/lib/cni
 
 downloads=$(mktemp -d)
 trap 'rm -rf "$downloads"' EXIT

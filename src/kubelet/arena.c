@@ -21,7 +21,7 @@ void *arena_take(struct arena *arena, size_t count, size_t size)
 char *arena_text(struct arena *arena, const char *text)
 {
     char *copy = arena_take(arena, strlen(text) + 1, 1);
-    return copy ? memcpy(copy, text, strlen(text)) : NULL;
+    return copy ? memcpy(copy, text, strlen(text) + 1) : NULL;
 }
 
 void *arena_messages(struct arena *arena, size_t count, const ProtobufCMessageDescriptor *type)

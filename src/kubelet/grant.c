@@ -87,6 +87,7 @@ static int point_link(const struct node *node, const char *id, const char *key, 
     struct path_text draft = own_file(node, "draft");
     struct path_text link = own_file(node, id);
     unlink(draft.text);
+    rmdir(link.text); /* containerd makes a folder in place of a mount's missing source */
     if (symlink(container_slice_folder(&node->state, key).path, draft.text) < 0 ||
         rename(draft.text, link.text) < 0)
         return error_errno(error, "cannot write %s", link.text);
@@ -233,6 +234,6 @@ void grants_clear_finished(const struct node *node, const struct pod_slices *pod
         container_slice_remove(&node->state, id);
         if (write_spec(node, id, NULL, &error) < 0)
             log_line("%s", error.text);
-        unlink(own_file(node, id).text);
+        remove(own_file(node, id).text);
     }
 }

@@ -23,6 +23,8 @@ static int check_driver(struct driver_root root, const struct inventory *invento
     if (!edits_find(&edits, DRIVER_UVM_NODE))
         return error_set(error, ENODEV,
                          "CUDA needs " DRIVER_UVM_NODE "; run nvidia-modprobe -u -c 0 on the node");
+    if (!edits_find(&edits, "/usr/lib64/libcuda.so.1"))
+        return error_set(error, ENOENT, "the driver's libcuda.so.1 is not beside %s", inventory->nvml_path);
     return 0;
 }
 

@@ -1,10 +1,13 @@
 #!/usr/bin/env bash
-# boot.sh BUILD SCRIPT: runs SCRIPT as root in a QEMU guest, for tests that need kernel settings of their own.
-# The guest has Debian's kernel, busybox and the build's programs in /build. It has no disk and no network.
+# boot.sh BUILD SCRIPT [FILES]: runs SCRIPT as root in a QEMU guest, for tests that need a kernel of their own.
+# The guest has Debian's kernel, busybox and the build's programs in /build, and no network card. The folder FILES
+# is laid over its root, which is then a disk, as container runtimes need.
 set -euo pipefail
 
-build=$(realpath "$1") script=$2
+build=$(realpath "$1") script=$2 files=${3:-}
 guest=$build/guest root=$build/guest/root
+# shellcheck source=libraries.sh
+. "$(dirname "$0")/libraries.sh"
 
 fetch_kernel() {
     local package
@@ -17,29 +20,24 @@ fetch_kernel() {
     echo "Downloading $package into $guest, without installing it"
     (cd "$guest" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$package")
     dpkg-deb --extract "$guest/$package"_*.deb "$guest/package"
-    find "$guest/package" -name 'fuse.ko*' -exec cp -t "$guest" {} +
+    mkdir -p "$guest/modules"
+    find "$guest/package" \( -name 'fuse.ko*' -o -name 'overlay.ko*' -o -name 'veth.ko*' \) -exec cp -t "$guest/modules" {} +
     cp "$guest"/package/boot/vmlinuz-* "$guest/vmlinuz"
     rm -r "$guest/package" "$guest/$package"_*.deb
-}
-
-copy_libraries_of() {
-    { ldd "$@" 2>/dev/null || true; } | awk '/^\t/ { print $(NF - 1) }' | grep '^/' | grep -vF "$build/" |
-        sort -u | xargs cp --parents --dereference -t "$root"
 }
 
 make_root() {
     rm -rf "$root"
     mkdir -p "$root"/{bin,build,dev,etc,proc,run,sys,tmp}
     cp "$(command -v busybox)" "$root/bin/"
-    find "$guest" -maxdepth 1 -name 'fuse.ko*' -exec cp -t "$root" {} +
+    cp -r "$guest/modules" "$root/"
     cp "$script" "$root/test"
     cp "$(dirname "$0")/init.sh" "$root/init"
     (cd "$build" && find . -maxdepth 2 \( -type l -o -type f -executable \) ! -path './guest/*' \
         -exec cp --parents --no-dereference -t "$root/build" {} +)
     mapfile -t programs < <(find "$root/build" -type f -printf "$build/%P\n")
-    copy_libraries_of "${programs[@]}"
+    copy_libraries "$root" "$build" "${programs[@]}"
     chmod -R a+rX "$root"
-    (cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$guest/initrd"
 }
 
 if [[ $(uname -m) != x86_64 ]]; then
@@ -47,10 +45,25 @@ if [[ $(uname -m) != x86_64 ]]; then
     exit 77
 fi
 mkdir -p "$guest"
-[[ -s $guest/vmlinuz ]] || fetch_kernel
+[[ -s $guest/vmlinuz && -d $guest/modules ]] || fetch_kernel
 make_root
 
-timeout 300 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 1024 -nic none -display none -monitor none \
-    -serial stdio -no-reboot -kernel "$guest/vmlinuz" -initrd "$guest/initrd" \
-    -append 'console=ttyS0 quiet loglevel=0 panic=-1' </dev/null | tr -d '\r' | tee "$guest/console.log"
+kernel_options='console=ttyS0 quiet loglevel=0 panic=-1'
+if [[ $files ]]; then
+    cp -a "$files/." "$root"
+    rm -f "$guest/disk"
+    PATH=$PATH:/usr/sbin mke2fs -q -t ext4 -d "$root" "$guest/disk" 4G >/dev/null
+    trap 'rm -rf "$root" "$guest/disk"' EXIT
+    patience=3600
+    machine=(-m 3072 -drive "file=$guest/disk,format=raw,if=none,id=disk,cache=unsafe" -device 'nvme,drive=disk,serial=1')
+    kernel_options+=' root=/dev/nvme0n1 rootwait rw init=/init'
+else
+    (cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$guest/initrd"
+    patience=300
+    machine=(-m 1024 -initrd "$guest/initrd")
+fi
+
+timeout "$patience" qemu-system-x86_64 -accel tcg -cpu max -smp 2 "${machine[@]}" -nic none -display none \
+    -monitor none -serial stdio -no-reboot -kernel "$guest/vmlinuz" -append "$kernel_options" </dev/null |
+    sed -u 's/\r//g' | tee "$guest/console.log"
 grep -qx 'guest: exit status 0' "$guest/console.log"

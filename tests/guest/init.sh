@@ -6,12 +6,14 @@ export PATH=/bin:/build
 
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
-mount -t devtmpfs devtmpfs /dev
+grep -q ' /dev ' /proc/mounts || mount -t devtmpfs devtmpfs /dev
 mkdir /dev/shm
 for folder in /dev/shm /tmp; do
     mount -t tmpfs tmpfs "$folder"
 done
-grep -qw fuse /proc/filesystems || insmod /fuse.ko*
+for module in /modules/*; do
+    [ ! -e "$module" ] || insmod "$module"
+done
 printf 'root:x:0:0::/:/bin/sh\nuser:x:1000:1000::/tmp:/bin/sh\n' >/etc/passwd
 printf 'root:x:0:\nuser:x:1000:\n' >/etc/group
 

@@ -45,7 +45,10 @@ class Restarts(PluginCase):
         grant = resource.allocate(ids)
         shutil.rmtree(self.state)
         self.end_plugin(self.plugin)
+        os.unlink(grant.mounts[LEDGER][0])
+        os.mkdir(grant.mounts[LEDGER][0])  # As containerd does with a missing source.
         self.start().prestart(ids)
+        self.assertEqual(len(self.slices()), 1)
         self.assert_room(self.container(grant.mounts), 10240 - CONTEXT)
 
     def test_a_second_plugin_is_refused(self):

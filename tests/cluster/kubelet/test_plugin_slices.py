@@ -2,9 +2,10 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
-from harness import CONTEXT, LIBRARY, OUT_OF_MEMORY, uuid
+from harness import BUILD, CONTEXT, LIBRARY, OUT_OF_MEMORY, uuid
 from peer import EXPORTER, LEDGER, PLUGIN, PREFIX, PluginCase, main
 
 MIXED = "[gpu all]\nslices = 2 x 20g, 4 x 10g\n"
@@ -136,6 +137,22 @@ class Containers(PluginCase):
         client.kill()
         resource.prestart(ids)
         self.assertEqual(self.slices()["team/new/main"]["gpus"][0]["peak_bytes"], 0)
+
+    def test_a_driver_containers_files_are_named_as_the_node_sees_them(self):
+        host, version = self.new_folder(), "580.178.04"
+        libraries = host / "run/nvidia/driver/usr/lib64"
+        libraries.mkdir(parents=True)
+        for name in ("libcuda", "libnvidia-ml"):
+            shutil.copy(BUILD / f"sim/{name}.so.1", libraries / f"{name}.so.{version}")
+            (libraries / f"{name}.so.1").symlink_to(f"/usr/lib64/{name}.so.{version}")
+        self.launch_plugin(f"--host-root={host}", "--driver-root=/run/nvidia/driver")
+        resource = self.registered()
+        self.assertEqual(
+            resource.allocate(resource.ids(0)[:1]).mounts["/usr/lib64/libcuda.so.1"],
+            (f"/run/nvidia/driver/usr/lib64/libcuda.so.{version}", True),
+        )
+        (libraries / "libcuda.so.1").unlink()
+        self.logs("0 of 8 slices healthy: the driver's libcuda.so.1 is not beside")
 
     def test_cdi_names_stand_for_the_same_mounts(self):
         resource = self.start()

@@ -1,0 +1,12 @@
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+address: 127.0.0.1
+authentication: {webhook: {enabled: false}}
+authorization: {mode: AlwaysAllow}
+tlsCertFile: /keys/certificate
+tlsPrivateKeyFile: /keys/key
+cgroupDriver: cgroupfs
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+makeIPTablesUtilChains: false
+resolvConf: ""
+nodeStatusUpdateFrequency: 5s
