@@ -58,7 +58,7 @@ prepare_node() {
     mount -t cgroup2 cgroup2 /sys/fs/cgroup
     mount --make-rshared /
     hostname node
-    echo "127.0.0.1 localhost" >/etc/hosts
+    echo "127.0.0.1 localhost node" >/etc/hosts
     echo 0123456789abcdef0123456789abcdef >/etc/machine-id
     ip link set lo up
     ip address add "$node_address/32" dev lo

@@ -100,6 +100,8 @@ fills small 20480
 fills large 51200
 await "the exporter labels the first pod" exports gpuslice_memory_used_bytes small 20480
 await "the exporter labels the second pod" exports gpuslice_memory_quota_bytes large 51200
+kubectl -n gpuslice exec daemonset/gpuslice -- gpuslice status | tee /tmp/status
+grep -q default/large/main /tmp/status || fail "status does not show the second pod"
 
 say "restarting the kubelet"
 kill "$(cat /run/kubelet.pid)"
@@ -112,6 +114,7 @@ both_are_held
 say "replacing the plugin's pod"
 old=$(ask namespaces/gpuslice/pods '.items[0].metadata.name')
 kubectl delete pod --namespace gpuslice "$old"
+say "the old pod has gone"
 await "a new pod runs the plugin" plugin_pod_is_not "$old"
 await "the new plugin has registered" has_registered 1
 await "the node offers eight slices" offers 8
@@ -148,4 +151,4 @@ await "the exporter shows their sum" exports gpuslice_memory_quota_bytes mixed 2
 expect large 'alloc plain 2' "$refused"
 kubectl delete pod large
 await "the node offers all large slices" offers 3 20g
-cat /var/log/pods/gpuslice_*/device-plugin/*.log
+kubectl -n gpuslice logs daemonset/gpuslice
