@@ -1,7 +1,7 @@
 #include "cdi/image.h"
 
+#include "base/binary.h"
 #include "cdi/container_slice.h"
-#include "doctor/binary.h"
 
 #include <fcntl.h>
 #include <stdio.h>

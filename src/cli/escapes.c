@@ -1,10 +1,9 @@
 #include "cli/escapes.h"
 
+#include "base/binary.h"
 #include "base/file.h"
 #include "base/log.h"
 
-#include <elf.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -68,25 +67,10 @@ bool find_on_path(const char *program, char path[PATH_MAX])
     return false;
 }
 
-/* A static or musl program. */
 static bool cannot_load_library(const char *path)
 {
-    scoped_fd int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    Elf64_Ehdr header;
-    if (fd < 0 || read(fd, &header, sizeof header) != sizeof header ||
-        memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
-        return false;
-    for (uint64_t i = 0; header.e_ident[EI_CLASS] == ELFCLASS64 && i < header.e_phnum; i++) {
-        Elf64_Phdr segment;
-        char loader[128] = "";
-        if (pread(fd, &segment, sizeof segment, (off_t)(header.e_phoff + i * sizeof segment)) !=
-            sizeof segment)
-            return false;
-        if (segment.p_type == PT_INTERP)
-            return pread(fd, loader, sizeof loader - 1, (off_t)segment.p_offset) > 0 &&
-                   strstr(loader, "musl");
-    }
-    return true;
+    enum binary_kind kind = binary_kind_of(path);
+    return kind == BINARY_FOREIGN || kind == BINARY_STATIC || kind == BINARY_MUSL || kind == BINARY_LIBRARY;
 }
 
 void warn_of_escapes(char **command, const struct ledger_header *slice)

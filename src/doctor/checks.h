@@ -37,7 +37,3 @@ check check_accounting, check_unsliced_processes;                               
 check check_proof;                                                                 /* proof.c */
 
 bool has_only_npus(const struct subject *subject);
-
-/* Notes that the library is not loaded. The supervisor holds memory without it. */
-void note_without_library(const struct examination *exam, struct finding *finding, const char *fix,
-                          const char *why);

@@ -1,5 +1,5 @@
 /* Whether the library gets into the process, and in the way of its driver calls. */
-#include "doctor/binary.h"
+#include "base/binary.h"
 #include "doctor/checks.h"
 
 #include <elf.h>
@@ -8,8 +8,9 @@
 
 #define PRELOAD_FILE "/etc/ld.so.preload"
 
-void note_without_library(const struct examination *exam, struct finding *finding, const char *fix,
-                          const char *why)
+/* The supervisor holds memory without it. */
+static void note_without_library(const struct examination *exam, struct finding *finding, const char *fix,
+                                 const char *why)
 {
     if (!exam->limited)
         note(finding, SKIPPED, NULL, "%s, and no limit needs it", why);

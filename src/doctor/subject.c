@@ -1,8 +1,8 @@
 #include "doctor/subject.h"
 
+#include "base/binary.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "doctor/binary.h"
 #include "nvidia/handshake.h"
 #include "slice/tenancy.h"
 

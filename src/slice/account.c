@@ -199,9 +199,3 @@ void account_glance(struct account *account, pid_t self)
     for (unsigned level = 0; level < account->depth; level++)
         ledger_glance(account->ledgers[level], self);
 }
-
-void account_sweep(struct account *account)
-{
-    for (unsigned level = 0; level < account->depth; level++)
-        ledger_sweep(account->ledgers[level]);
-}

@@ -63,4 +63,3 @@ bool account_knows_name(const struct account *account, uint64_t name);
 
 struct allowance account_allowance(struct account *account, const struct gpu_uuid *uuid);
 void account_glance(struct account *account, pid_t self);
-void account_sweep(struct account *account);

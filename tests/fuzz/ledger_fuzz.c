@@ -64,7 +64,8 @@ static void use_as_a_member(const char *folder)
         }
         account_unseat(&account, &holder);
     }
-    account_sweep(&account);
+    for (unsigned level = 0; level < account.depth; level++)
+        ledger_sweep(account.ledgers[level]);
     account_close(&account);
 }
 

@@ -105,7 +105,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (uint32_t i = 0; i < ledger_holders_used(ledger); i++)
         if (ledger->file->holders[i].kind != HOLDER_PROCESS)
             ledger->file->holders[i].state = 0; /* the driver's descriptors close */
-    account_sweep(&account);
+    ledger_sweep(ledger);
     require_at_most(&account, 0);
     account_close(&account);
     return 0;

@@ -56,16 +56,6 @@ target_link_libraries(hami-core-standin PRIVATE ${CMAKE_DL_LIBS})
 add_library(dcmi-standin MODULE clients/dcmi_standin.c)
 set_target_properties(dcmi-standin PROPERTIES C_VISIBILITY_PRESET default)
 
-find_program(SYSTEM_PYTHON python3 HINTS /usr/bin)
-file(GLOB topics CONFIGURE_DEPENDS test_*.py)
-foreach(topic ${topics})
-    get_filename_component(name ${topic} NAME_WE)
-    string(REPLACE test_ sim- name ${name})
-    if(SYSTEM_PYTHON)
-        add_test(NAME ${name} COMMAND ${SYSTEM_PYTHON} -B ${topic})
-        set_tests_properties(${name} PROPERTIES LABELS sim SKIP_RETURN_CODE 77 TIMEOUT 300
-            ENVIRONMENT "TEST_BUILD=${CMAKE_BINARY_DIR};TEST_SANITIZERS=${GPUSLICE_SANITIZE}")
-    endif()
-endforeach()
+add_python_tests(sim test_*.py 300)
 
 add_subdirectory(pacing)

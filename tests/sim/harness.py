@@ -193,6 +193,18 @@ class Case(unittest.TestCase):
         self.addCleanup(resource.close)
         return resource
 
+    def mount(self, kind, target, options):
+        """It stays inside the simulator's private mount namespace."""
+        if self.command("mount", "-n", "-t", kind, "-o", options, kind, target).returncode != 0:
+            self.skipTest(f"cannot mount {kind}")
+        self.addCleanup(subprocess.run, ["umount", "-n", "--lazy", target], check=True)
+
+    def mount_administrators_folder(self):
+        layer = self.new_folder()
+        (layer / "gpuslice/slice.d").mkdir(parents=True)
+        self.mount("overlay", "/etc", f"ro,lowerdir={layer}:/etc")
+        self.mount("tmpfs", "/etc/gpuslice/slice.d", "mode=755")
+
     def share_state_between_users(self):
         if subprocess.run([*as_user(4001), "test", "-x", GPUSLICE], check=False).returncode != 0:
             self.skipTest("other users cannot reach the build folder")

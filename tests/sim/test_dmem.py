@@ -2,7 +2,6 @@
 
 import errno
 import json
-import subprocess
 from pathlib import Path
 
 from dmem_rig import (
@@ -53,9 +52,8 @@ class OnStandIn(Case):
         return next(entry for entry in slices if entry["name"] == name)
 
     def configure(self, text):
-        subprocess.run(["mount", "-n", "-t", "tmpfs", "etc", "/etc"], check=True)
-        self.addCleanup(subprocess.run, ["umount", "-n", "/etc"], check=True)
-        Path("/etc/gpuslice").mkdir()
+        self.mount_administrators_folder()
+        self.mount("tmpfs", "/etc/gpuslice", "mode=755")
         Path("/etc/gpuslice/gpuslice.conf").write_text(text)
 
     def assert_nothing_left(self):

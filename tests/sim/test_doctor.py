@@ -38,11 +38,6 @@ class Doctor(Case):
             if os.path.isdir(folder):
                 self.mount("tmpfs", folder, "mode=755")
 
-    def mount(self, kind, target, options):
-        if self.command("mount", "-n", "-t", kind, "-o", options, kind, target).returncode != 0:
-            self.skipTest(f"cannot mount {kind}")
-        self.addCleanup(subprocess.run, ["umount", "-n", "--lazy", target], check=True)
-
     def read(self, result):
         self.assertIn(result.returncode, (0, 1), result.stderr)
         report = json.loads(result.stdout)

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import subprocess
 import unittest
 from pathlib import Path
 
@@ -91,25 +90,15 @@ class LostLedger(Case):
 
 @needs_root
 class AdministratorsLimit(Case):
-    """The mounts stay inside the simulator's private mount namespace."""
-
     enforcer = "library"
 
     def setUp(self):
         super().setUp()
-        layer = self.new_folder()
-        (layer / "gpuslice/slice.d").mkdir(parents=True)
-        self.mount("overlay", "/etc", f"ro,lowerdir={layer}:/etc")
-        self.mount("tmpfs", "/etc/gpuslice/slice.d", "mode=755")
+        self.mount_administrators_folder()
         for folder in ("/run", "/dev/shm"):
             self.mount("tmpfs", folder, "mode=1777")
         del self.environment["GPUSLICE_STATE_DIR"]
         self.shell = Job(self, ())
-
-    def mount(self, kind, target, options):
-        if self.command("mount", "-n", "-t", kind, "-o", options, kind, target).returncode != 0:
-            self.skipTest(f"cannot mount {kind}")
-        self.addCleanup(subprocess.run, ["umount", "-n", "--lazy", target], check=True)
 
     def configure(self, text, name="pod.conf"):
         Path("/etc/gpuslice/slice.d", name).write_text(text)

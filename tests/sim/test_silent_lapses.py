@@ -1,6 +1,5 @@
 """Ways in which a limit could go missing with nothing said."""
 
-import subprocess
 from pathlib import Path
 
 from harness import (
@@ -23,21 +22,11 @@ class Options(Case):
 
 @needs_root
 class AdministratorsFiles(Case):
-    """The mounts stay inside the simulator's private mount namespace."""
-
     enforcer = "supervisor"
 
     def setUp(self):
         super().setUp()
-        layer = self.new_folder()
-        (layer / "gpuslice/slice.d").mkdir(parents=True)
-        self.mount("overlay", "/etc", f"ro,lowerdir={layer}:/etc")
-        self.mount("tmpfs", "/etc/gpuslice/slice.d", "mode=755")
-
-    def mount(self, kind, target, options):
-        if self.command("mount", "-n", "-t", kind, "-o", options, kind, target).returncode != 0:
-            self.skipTest(f"cannot mount {kind}")
-        self.addCleanup(subprocess.run, ["umount", "-n", "--lazy", target], check=True)
+        self.mount_administrators_folder()
 
     def configure(self, text):
         Path("/etc/gpuslice/slice.d/pod.conf").write_text(

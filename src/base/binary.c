@@ -1,4 +1,4 @@
-#include "doctor/binary.h"
+#include "base/binary.h"
 
 #include "base/file.h"
 #include "base/scope.h"

@@ -1,0 +1,27 @@
+# libgpuslice.so, which enters other people's processes and so links libc alone.
+
+# The meter is compiled again here, so that it can be inlined into the hooks.
+foreach(folder preload nvidia slice)
+    sources_in(sources src/${folder})
+    list(APPEND preload_sources ${sources})
+endforeach()
+add_library(preload SHARED ${preload_sources})
+set_target_properties(preload PROPERTIES OUTPUT_NAME gpuslice)
+target_link_libraries(preload PRIVATE hami pacer base)
+
+# nodelete: the loader hands out addresses of the hooks, so the library must outlive any dlclose.
+# no-as-needed: link-time optimisation would drop the stand-ins for old glibc's files.
+target_link_options(preload PRIVATE LINKER:-z,nodelete LINKER:--no-as-needed LINKER:--gc-sections)
+
+# A sanitizer's run time is resolved from the program.
+if(GPUSLICE_SANITIZE)
+    return()
+endif()
+target_link_options(preload PRIVATE LINKER:-z,defs)
+link_as_in_old_glibc(preload dl 2 dladdr@2.2.5 dladdr1@2.3.3 dlerror@2.2.5 dlvsym@2.2.5)
+link_as_in_old_glibc(preload pthread 0 pthread_create@2.2.5 pthread_detach@2.2.5 pthread_once@2.2.5
+    pthread_mutex_timedlock@2.2.5 pthread_mutex_trylock@2.2.5 pthread_sigmask@2.2.5)
+
+include(CheckIPOSupported)
+check_ipo_supported(RESULT has_link_time_optimization LANGUAGES C)
+set_target_properties(preload PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${has_link_time_optimization})
