@@ -8,6 +8,7 @@ import urllib.request
 
 import rig
 from harness import CARD, CONTEXT, OUT_OF_MEMORY, Process, answers, as_user, codes, uuid
+from interface import SOURCE
 from rig import (
     BUILD,
     CLIENT,
@@ -257,6 +258,11 @@ class Configuration(SlurmCase):
         )
         self.assertIn("/run/rig/gpu1: 4 shards of 19 GiB; dmem none", rig.log_of("n1"))
         self.assertEqual(self.limits(), (38 << 30, 50, False))
+
+    def test_the_first_releases_configuration_means_the_same(self):
+        self.assertTrue(rig.start_node("n1", (SOURCE / "tests/fixtures/0.1.0/gpuslice.conf").read_text()))
+        self.assertIn("/run/rig/gpu1: 4 shards of 15 GiB; dmem excluded", rig.log_of("n1"))
+        self.assertEqual(self.limits(), (39 << 30, 50, False))
 
     def test_a_mistake_stops_slurmd_with_its_line(self):
         self.assertFalse(rig.start_node("n1", "[slurm]\ncompute = bursty\n"))
