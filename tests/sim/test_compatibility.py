@@ -1,4 +1,4 @@
-"""What docs/compatibility.md promises: the names in fixtures/interface.txt, and the files of earlier releases."""
+"""What docs/compatibility.md promises: the names in fixtures/interface.txt, and earlier releases' files."""
 
 import fcntl
 import json
@@ -82,10 +82,9 @@ class Names(Case):
         self.assert_promised("check", {check["id"] for check in self.json_of("doctor")["checks"]})
 
     @needs(EXPORTER)
+    @needs(PLUGIN)
     def test_metrics_and_labels(self):
         text = self.command(EXPORTER, "--once", "--pod-resources", self.state / "no.sock").stdout
-        if not text:
-            self.skipTest("the exporter was built without nghttp2")
         self.assert_promised(
             "metric", set(re.findall("^# TYPE (.*)", text, re.M)), lambda name: name.split()[:1]
         )
@@ -96,8 +95,8 @@ class Names(Case):
 class FirstLedger(Case):
     """Two processes wrote it, in a slice of `--gpus 0,1 --memory 0=8G,1=4G --compute 30 --burst`.
 
-    The first has a context, 2 GiB and 512 MiB of managed memory on GPU 0. The second has a context on each GPU,
-    the first's 2 GiB through IPC, and 1 GiB on GPU 1. This test holds the locks that they and their keeper held.
+    The first has a context, 2 GiB and 512 MiB of managed memory on GPU 0. The second has a context on each
+    GPU, the first's 2 GiB through IPC, and 1 GiB on GPU 1. The test holds their locks and their keeper's.
     """
 
     enforcer = "library"
