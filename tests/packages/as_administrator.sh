@@ -49,6 +49,7 @@ try_the_other_parts() {
     gpuslice-exporter --once | grep gpuslice_build_info
     gpuslice-device-plugin --dry-run
     /usr/lib/gpuslice/gpuslice-slurm --version
+    expect "the plugin suits this distribution's Slurm" "$(apt-get --simulate install slurmd | grep -c ^Remv)" 0
 }
 
 # The same code under the next number, which is written into the programs too.
@@ -84,6 +85,7 @@ try_an_upgrade_under_a_job() {
     gpuslice set old --memory 6G
     ask 'alloc plain 2048' 0
     gpuslice stop old
+    wait
 }
 
 try_with_systemd() {
@@ -106,7 +108,9 @@ try_the_manual() {
 }
 
 try_removal() {
-    apt-get -qq purge -y 'gpuslice*' >/dev/null
+    coproc job { gpuslice run --memory 1G -- gpu-client; }
+    ask view 0
+    expect "removal warns of a job" "$(apt-get -qq purge -y gpuslice 2>&1 | grep -c 'slices are running')" 1
     expect "nothing is left" "$(find /usr /etc /var/lib -name '*gpuslice*')" ""
 }
 
