@@ -4,6 +4,29 @@
 
 enum { MOST_SHARDS = 1 << 20 };
 
+static const char *details_of(const char *entry)
+{
+    return entry + strcspn(entry, "(,");
+}
+
+static const char *next_entry(const char *entry)
+{
+    const char *end = details_of(entry);
+    end = *end == '(' ? strchrnul(strchrnul(end, ')'), ',') : end;
+    return end + (*end == ',');
+}
+
+static bool is_of_shards(const char *entry)
+{
+    return strncmp(entry, "shard", 5) == 0 && strchr(":(,", entry[5]);
+}
+
+/* What follows the last colon before the details. */
+static const char *count_of(const char *entry)
+{
+    return ((const char *)memrchr(entry, ':', (size_t)(details_of(entry) - entry)) ?: entry) + 1;
+}
+
 static bool read_number(const char **text, uint64_t below, char then, uint64_t *number)
 {
     return text_to_u64(*text, 10, number, text) && *number < below && *(*text)++ == then;
@@ -26,11 +49,10 @@ static bool read_counts(const char *text, uint64_t expected, struct allocation *
 }
 
 /* "shard:TYPE:2(...)". A list of indices does not say how many shards each GPU gives. */
-static bool read_entry(const char *entry, const char *details, struct allocation *allocation, uint64_t *count)
+static bool read_entry(const char *entry, struct allocation *allocation, uint64_t *count)
 {
-    const char *number = (const char *)memrchr(entry, ':', (size_t)(details - entry)) ?: entry;
+    const char *number = count_of(entry);
     uint64_t gpu;
-    number++;
     if (!read_number(&number, MOST_SHARDS, '(', count))
         return false;
     if (strncmp(number, "IDX:", 4) != 0)
@@ -47,16 +69,27 @@ int allocation_parse(const char *text, struct allocation *allocation, struct err
 {
     uint64_t total = 0;
     *allocation = (struct allocation){0};
-    for (const char *entry = text; *entry; entry += *entry == ',') {
-        const char *details = entry + strcspn(entry, "(,");
+    for (const char *entry = text; *entry; entry = next_entry(entry)) {
         uint64_t count = 0;
-        if (strncmp(entry, "shard", 5) == 0 && strchr(":(,", entry[5]) &&
-            (!read_entry(entry, details, allocation, &count) || (total += count) >= MOST_SHARDS))
+        if (is_of_shards(entry) &&
+            (!read_entry(entry, allocation, &count) || (total += count) >= MOST_SHARDS))
             return error_set(error, EPROTO,
                              "the controller gives the job's shards as '%.200s', which does not say how many "
                              "are on each GPU",
                              text);
-        entry = *details == '(' ? strchrnul(strchrnul(details, ')'), ',') : details;
     }
     return (int)total;
+}
+
+uint32_t shards_among_resources(const char *text)
+{
+    uint64_t total = 0;
+    for (const char *entry = text; *entry; entry = next_entry(entry)) {
+        const char *unit;
+        uint64_t count;
+        if (!is_of_shards(entry) || !text_to_u64(count_of(entry), 10, &count, &unit))
+            continue;
+        total += MIN(count, MOST_SHARDS) << (*unit == 'K' ? 10 : *unit == 'M' ? 20 : 0);
+    }
+    return (uint32_t)MIN(total, UINT32_MAX);
 }

@@ -95,7 +95,7 @@ int node_survey(char **slurmd, const char *config, struct node *node, struct err
     if (config_read(config, "slurm", read_setting, node, error) < 0 ||
         layout_ask_slurmd(slurmd, &node->layout, error) < 0)
         return -1;
-    if (!node_has_shards(node))
+    if (!node_shard_count(node))
         return 0;
     node->slurm_holds_memory = slurm_holds_memory();
     if (inventory_read_all(NULL, &node->inventory, &told_for_each_gpu) < 0)
@@ -107,12 +107,12 @@ int node_survey(char **slurmd, const char *config, struct node *node, struct err
     return divide_cards(node, config, error);
 }
 
-bool node_has_shards(const struct node *node)
+uint32_t node_shard_count(const struct node *node)
 {
+    uint32_t count = 0;
     for (unsigned i = 0; i < node->layout.count; i++)
-        if (node->layout.gpus[i].shards)
-            return true;
-    return false;
+        count += node->layout.gpus[i].shards;
+    return count;
 }
 
 bool node_is_complete(const struct node *node)

@@ -12,6 +12,7 @@ struct step_order {
     uint32_t job;
     uint32_t step; /* LEDGER_WHOLE_JOB for a step with no limit of its own */
     uint32_t step_shards;
+    uint32_t node_shards; /* all that the controller has on this node; 0 if it was not asked */
     uid_t user;
     gid_t group;
     pid_t stepd;

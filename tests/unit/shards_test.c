@@ -51,6 +51,14 @@ UNIT_TEST(shards_that_cannot_be_placed_are_an_error)
         assert_contains(parsed(texts[i]), "does not say how many");
 }
 
+UNIT_TEST(a_node_s_shards_are_added_up_over_their_types)
+{
+    assert_int_equal(shards_among_resources("gpu:2,shard:8"), 8);
+    assert_int_equal(shards_among_resources("gpu:a100:2(S:0,1),shard:a100:1K(S:0,1),shard:l4:8,shards:3"),
+                     1032);
+    assert_int_equal(shards_among_resources("gpu:shard:2"), 0);
+}
+
 UNIT_TEST(slurmd_s_listing_gives_each_gpu_its_shards_in_order)
 {
     char text[] =
@@ -118,6 +126,7 @@ int main(void)
         cmocka_unit_test(each_release_s_form_of_an_allocation_is_read),
         cmocka_unit_test(other_resources_are_not_shards),
         cmocka_unit_test(shards_that_cannot_be_placed_are_an_error),
+        cmocka_unit_test(a_node_s_shards_are_added_up_over_their_types),
         cmocka_unit_test(slurmd_s_listing_gives_each_gpu_its_shards_in_order),
         cmocka_unit_test(a_node_s_name_is_found_among_slurmd_s_options),
         cmocka_unit_test(a_step_s_count_is_capped_by_the_job_s_on_each_gpu),

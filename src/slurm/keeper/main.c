@@ -41,7 +41,7 @@ static int survey(char **slurmd, const char *config)
     for (unsigned i = 0; i < node.layout.count; i++)
         if (node.layout.gpus[i].shards)
             print_gpu(&node, i);
-    if (!node_has_shards(&node))
+    if (!node_shard_count(&node))
         puts("this node has no shards");
     if (node.slurm_holds_memory)
         puts("memory is left to Slurm's ConstrainDeviceMemory");

@@ -57,6 +57,12 @@ static int plan_level(struct step *step, const struct allocation *allocation, ui
 static int plan_levels(struct step *step, struct error *error)
 {
     struct allocation allocation;
+    uint32_t surveyed = node_shard_count(&step->node);
+    if (step->order.node_shards && step->order.node_shards != surveyed)
+        return error_set(
+            error, ESTALE,
+            "the controller has %u shards on %s, and slurmd had %u when it started; restart slurmd",
+            step->order.node_shards, step->order.node, surveyed);
     if (allocation_parse(step->order.allocation, &allocation, error) < 0 ||
         plan_level(step, &allocation, LEDGER_WHOLE_JOB, error) < 0)
         return -1;
@@ -82,6 +88,16 @@ static int become_user(const struct step_order *order, struct error *error)
     return 0;
 }
 
+/* On a machine with several slurmd, a job has a slice for each, told apart by its GPUs. */
+static bool is_slice_of_job(const struct ledger_header *slice, const struct ledger_header *job)
+{
+    FOR_EACH_GPU (gpu, job)
+        if (!ledger_listed_gpu(slice, &gpu->uuid))
+            return false;
+    return slice->origin == ORIGIN_SLURM && slice->slurm_job == job->slurm_job &&
+           slice->slurm_step == LEDGER_WHOLE_JOB;
+}
+
 static int join_job(struct level *job, struct error *error)
 {
     scoped_registry struct registry registry;
@@ -90,9 +106,7 @@ static int join_job(struct level *job, struct error *error)
         return -1;
     for (size_t i = 0; i < registry.count; i++) {
         const struct ledger *slice = registry.slices[i];
-        if (slice->owner == geteuid() && slice->header->origin == ORIGIN_SLURM &&
-            slice->header->slurm_job == job->header.slurm_job &&
-            slice->header->slurm_step == LEDGER_WHOLE_JOB)
+        if (slice->owner == geteuid() && is_slice_of_job(slice->header, &job->header))
             return tenancy_begin(&job->tenancy, slice->folder, error);
     }
     return error_set(error, ENOENT, "the job has no slice yet");

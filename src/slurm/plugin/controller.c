@@ -1,6 +1,7 @@
 #include "slurm/plugin/controller.h"
 
 #include "base/clock.h"
+#include "shards/allocation.h"
 
 /* From 26.05 on, this keeps slurm_load_job taking a number. */
 #define SLURM_BACKWARD_COMPAT
@@ -15,17 +16,14 @@ static int slurm_failure(struct error *error, const char *what)
     return error_set(error, EIO, "cannot %s: %s", what, slurm_strerror(errno));
 }
 
-/* Slurm 23.11 changed the type of a host list. */
-static void name_at(const char *nodes, uint32_t place, struct step_order *order)
+static bool wait_to_retry(int attempt)
 {
-    __auto_type list = slurm_hostlist_create(nodes);
-    for (uint32_t i = 0; list && i <= place; i++) {
-        scoped_free char *name = slurm_hostlist_shift(list);
-        snprintf(order->node, sizeof order->node, "%s", name ?: "");
-    }
-    slurm_hostlist_destroy(list);
+    if (attempt < ATTEMPTS)
+        clock_sleep(SECOND);
+    return attempt < ATTEMPTS;
 }
 
+/* Slurm 23.11 changed the type of a host list. */
 static int place_of(const char *nodes, const char *name)
 {
     __auto_type list = slurm_hostlist_create(nodes);
@@ -34,26 +32,7 @@ static int place_of(const char *nodes, const char *name)
     return place;
 }
 
-static int find_node(const job_info_t *job, uint32_t step, uint32_t place, struct step_order *order,
-                     struct error *error)
-{
-    if (job->num_nodes == 1 || step == SLURM_EXTERN_CONT) {
-        name_at(job->nodes, job->num_nodes == 1 ? 0 : place, order);
-    } else if (step == SLURM_BATCH_SCRIPT || step == SLURM_INTERACTIVE_STEP) {
-        name_at(job->batch_host, 0, order);
-    } else {
-        slurm_step_layout_t *layout = slurm_job_step_layout_get(
-            &(slurm_step_id_t){.job_id = order->job, .step_het_comp = NO_VAL, .step_id = step});
-        if (!layout)
-            return slurm_failure(error, "get the step's nodes from the controller");
-        name_at(layout->node_list, place, order);
-        slurm_job_step_layout_free(layout);
-    }
-    return 0;
-}
-
-static int describe(const job_info_t *job, uint32_t step, uint32_t place, struct step_order *order,
-                    struct error *error)
+static int describe(const job_info_t *job, struct step_order *order, struct error *error)
 {
     bool has_shards = false;
     for (uint32_t i = 0; i < job->gres_detail_cnt; i++)
@@ -62,8 +41,6 @@ static int describe(const job_info_t *job, uint32_t step, uint32_t place, struct
         return error_set(error, ESRCH, "the controller lists no nodes for the job");
     if (!has_shards)
         return 0;
-    if (find_node(job, step, place, order, error) < 0)
-        return -1;
     int index = place_of(job->nodes, order->node);
     if (index < 0 || (uint32_t)index >= job->gres_detail_cnt)
         return error_set(error, ESRCH, "the controller does not list '%s' among the job's nodes",
@@ -84,22 +61,35 @@ static uint32_t id_of(const job_info_t *job)
 #endif
 }
 
-int controller_describe_job(struct step_order *order, uint32_t step, uint32_t place, struct error *error)
+int controller_describe_job(struct step_order *order, struct error *error)
 {
     job_info_msg_t *reply = NULL;
     for (int attempt = 1; slurm_load_job(&reply, order->job, SHOW_ALL | SHOW_DETAIL) != SLURM_SUCCESS;
-         attempt++) {
-        if (attempt == ATTEMPTS)
+         attempt++)
+        if (!wait_to_retry(attempt))
             return slurm_failure(error, "get the job's allocation from the controller");
-        clock_sleep(SECOND);
-    }
     int result = error_set(error, ESRCH, "the controller does not know the job");
     /* The reply has the other members of an array or a heterogeneous job too. */
     for (uint32_t i = 0; i < reply->record_count; i++)
         if (id_of(&reply->job_array[i]) == order->job)
-            result = describe(&reply->job_array[i], step, place, order, error);
+            result = describe(&reply->job_array[i], order, error);
     slurm_free_job_info_msg(reply);
     return result;
+}
+
+int controller_count_shards(struct step_order *order, struct error *error)
+{
+    node_info_msg_t *reply = NULL;
+    /* From 23.11 on, a slurmd that is reconfigured starts anew, and so has its node surveyed again. */
+    if (SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(23, 11, 0))
+        return 0;
+    for (int attempt = 1; slurm_load_node_single(&reply, order->node, SHOW_ALL) != SLURM_SUCCESS; attempt++)
+        if (!wait_to_retry(attempt))
+            return slurm_failure(error, "get the node's shards from the controller");
+    if (reply->record_count && reply->node_array[0].gres)
+        order->node_shards = shards_among_resources(reply->node_array[0].gres);
+    slurm_free_node_info_msg(reply);
+    return 0;
 }
 
 int controller_drain(char *node, char *reason, struct error *error)

@@ -2,8 +2,10 @@
 #pragma once
 #include "slurm/messages.h"
 
-/* Fills in the order's node, allocation and job name. `step` is Slurm's number for it, and `place` is this
- * node's position among the step's. */
-int controller_describe_job(struct step_order *order, uint32_t step, uint32_t place, struct error *error);
+/* Fills in the allocation and the job's name, for the order's job and node. */
+int controller_describe_job(struct step_order *order, struct error *error);
+
+/* Fills in the node's shards, in releases where those can change while slurmd runs. */
+int controller_count_shards(struct step_order *order, struct error *error);
 
 int controller_drain(char *node, char *reason, struct error *error);

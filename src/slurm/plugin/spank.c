@@ -22,6 +22,8 @@
 #endif
 
 #define SHARDS_VARIABLE "SLURM_SHARDS_ON_NODE"
+/* Only an administrator can start one, with srun --no-allocate. The controller never hears of it. */
+#define FIRST_JOB_WITHOUT_ALLOCATION 0xffff0000U
 enum { FAREWELL_MILLISECONDS = 5000 };
 
 static struct step_order order;
@@ -93,25 +95,37 @@ static int start_keeper(spank_t spank, uint32_t step, struct error *error)
     return keeper < 0 ? -1 : 0;
 }
 
-static int prepare_step(spank_t spank, int count, char **arguments, struct error *error)
+/* Spares the controller its question, and the job a failure while the controller is away. */
+static bool surely_has_no_shards(spank_t spank, uint32_t step)
 {
     struct file_info record;
+    if (order.job >= FIRST_JOB_WITHOUT_ALLOCATION)
+        return true;
+    /* Any other step may be one without shards in a job that has some. */
+    return spank_getenv(spank, SHARDS_VARIABLE, (char[32]){""}, 32) == ESPANK_ENV_NOEXIST &&
+           (step == SLURM_BATCH_SCRIPT ||
+            (file_info_at(UNNAMED_NODE_RECORD, &record) == 0 && record.size == 0));
+}
+
+static int prepare_step(spank_t spank, int count, char **arguments, struct error *error)
+{
     struct allocation allocation;
     uint32_t step;
-    uint32_t place;
-    /* A node with no shards spares the controller its question. */
-    if (file_info_at(UNNAMED_NODE_RECORD, &record) == 0 && record.size == 0 &&
-        spank_getenv(spank, SHARDS_VARIABLE, (char[32]){""}, 32) == ESPANK_ENV_NOEXIST)
-        return 0;
-    if (spank_get_item(spank, S_JOB_ID, &order.job) || spank_get_item(spank, S_JOB_STEPID, &step) ||
-        spank_get_item(spank, S_JOB_NODEID, &place))
+    /* Of slurmstepd's own environment, which the job's user has no part in. */
+    const char *node = getenv("SLURMD_NODENAME");
+    if (!node || spank_get_item(spank, S_JOB_ID, &order.job) || spank_get_item(spank, S_JOB_STEPID, &step))
         return error_set(error, EINVAL, "Slurm does not tell which step this is");
-    if (controller_describe_job(&order, step, place, error) < 0)
+    if (surely_has_no_shards(spank, step))
+        return 0;
+    snprintf(order.node, sizeof order.node, "%s", node);
+    if (controller_describe_job(&order, error) < 0)
         return -1;
     int shards = allocation_parse(order.allocation, &allocation, error);
     if (shards <= 0)
         return shards;
-    return read_arguments(count, arguments, error) < 0 ? -1 : start_keeper(spank, step, error);
+    if (read_arguments(count, arguments, error) < 0 || controller_count_shards(&order, error) < 0)
+        return -1;
+    return start_keeper(spank, step, error);
 }
 
 static int enter_slice(spank_t spank, bool is_task, struct error *error)

@@ -50,8 +50,8 @@ LaunchParameters=use_interactive_step
 ReturnToService=2
 KillWait=2
 GresTypes=gpu,shard
-NodeName=n1 NodeAddr=127.0.0.1 NodeHostname=localhost Port=17001 CPUs=16 Gres=gpu:2,shard:8
-NodeName=n2 NodeAddr=127.0.0.1 NodeHostname=localhost Port=17002 CPUs=16 Gres=gpu:2,shard:8
+NodeName=n1 NodeAddr=127.0.0.1 Port=17001 CPUs=16 Gres=gpu:2,shard:8
+NodeName=n2 NodeAddr=127.0.0.1 Port=17002 CPUs=16 Gres=gpu:2,shard:8
 PartitionName=first Nodes=n1 Default=yes
 PartitionName=both Nodes=n1,n2
 """
@@ -133,6 +133,23 @@ def start_cluster(slurm_conf="", plugstack="", plugin=PLUGIN):
     start("munged", "munged", "--foreground", "--force", f"--socket={munge}/socket", *files)
     wait_for((munge / "socket").exists, "munged starts")
     start("slurmctld", "slurmctld", "-D")
+
+
+def release():
+    return tuple(int(part) for part in output("sinfo", "--version").split()[1].split(".")[:2])
+
+
+def reconfigure(*replacements):
+    """Changes the first configuration. Only the controller is restarted, which a change of GRES needs."""
+    for name, text in (("slurm.conf", SLURM_CONF), ("gres.conf", GRES_CONF)):
+        for old, new in replacements:
+            text = text.replace(old, new)
+        (RIG / name).write_text(text)
+    stop("slurmctld")
+    start("slurmctld", "slurmctld", "-D", "-c")
+    wait_for(lambda: "UP" in output("scontrol", "ping"), "the controller answers")
+    output("scontrol", "reconfigure")
+    wait_for(lambda: output("sinfo", "-hp", "both", "-o", "%T") == "idle", "the nodes are idle")
 
 
 class SlurmCase(Case):

@@ -204,6 +204,26 @@ class UnderTheSupervisor(Limits, SlurmCase):
         )
         self.assertEqual([answer.total for answer in answers(result)], [CARD // 4, CARD // 2], result.stderr)
 
+    def test_so_has_each_part_of_a_heterogeneous_step(self):
+        view = f"sh -c 'CUDA_VISIBLE_DEVICES=$((${{SLURMD_NODENAME#n}} * 2 - 2)) {CLIENT} view'"
+        script = f"srun -w n2 -N1 {view} : -w n1 -N1 {view}"
+        result = self.command(
+            *self.user, "salloc", "-Qp", "both", "-N2", "--gres=shard:2", "sh", "-c", script
+        )
+        totals = sorted(answer.total for answer in answers(result))
+        self.assertEqual(totals, [CARD // 4, CARD // 2], result.stderr)
+
+    def test_an_administrators_step_without_an_allocation_is_left_alone(self):
+        result = self.command("srun", "--no-allocate", "--nodelist=n1", "echo", "the task ran")
+        self.assertEqual(result.stdout, "the task ran\n", result.stderr)
+
+    def test_a_batch_script_without_shards_does_not_depend_on_the_controller(self):
+        output("sdiag", "--reset")
+        _, printed = self.sbatch("--gres=gpu:1", "sdiag; echo done")
+        wait_for(lambda: "done" in printed(), "the job has run")
+        self.assertIn("REQUEST_SUBMIT_BATCH_JOB", printed())
+        self.assertNotIn("REQUEST_JOB_INFO_SINGLE", printed())
+
     def test_each_task_of_an_array_is_a_job(self):
         job, printed = self.sbatch("--gres=shard:1 --array=1-3 --open-mode=append", f"{CLIENT} view")
         wait_for(lambda: printed().count(f" total={SHARD}") == 3, f"all of job {job} has run")
@@ -280,6 +300,20 @@ class Configuration(SlurmCase):
         self.assertTrue(rig.start_node("n1", "[slurm]\ncompute = off\n"))
         os.unlink("/run/gpuslice-slurm/node-n1")
         self.assertEqual(self.limits(), (2 * SHARD << 20, None, False))
+
+    def test_shards_that_change_under_slurmd_are_never_of_the_old_size(self):
+        self.assertTrue(rig.start_node("n1"))
+        self.addCleanup(rig.reconfigure)
+        rig.reconfigure(
+            ("n1 Name=shard Count=8", "n1 Name=shard Count=16"),
+            ("17001 CPUs=16 Gres=gpu:2,shard:8", "17001 CPUs=16 Gres=gpu:2,shard:16"),
+        )
+        result = self.srun("--gres=shard:1", CLIENT, "view")
+        if rig.release() < (23, 11):
+            self.assertRegex(result.stderr, "has 16 shards on n1, and slurmd had 8 .*; restart slurmd")
+            self.assertTrue(rig.start_node("n1"))
+            result = self.srun("--gres=shard:1", CLIENT, "view")
+        self.assertEqual([answer.total for answer in answers(result)], [SHARD // 2], result.stderr)
 
     def test_under_yama_the_library_holds_the_limit(self):
         yama = "mount -n -t tmpfs none /proc/sys/kernel; mkdir /proc/sys/kernel/yama; "
