@@ -6,7 +6,7 @@ PREFIX ?= /usr/local
 DESTDIR ?=
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all deps demo test test-gpu test-cluster test-kubelet test-yama test-packages install package clean
+.PHONY: all deps demo test test-gpu test-cluster test-kubelet test-yama test-slurm test-packages install package clean
 
 all:
 	@cmake -S . -B $(BUILD) --log-level=WARNING -DCMAKE_RULE_MESSAGES=OFF $(CMAKE_FLAGS)
@@ -33,6 +33,12 @@ test-cluster: deps
 	@for rig in tests/cluster/*/install.sh; do $$rig || exit; done
 	@$(MAKE) all
 	@scripts/run-tests.sh $(BUILD) --parallel $(JOBS) --label-regex cluster
+
+test-slurm:
+	@scripts/install-packages.sh build guest e2fsprogs:
+	@tests/cluster/slurm/install.sh
+	@$(MAKE) all
+	@tests/guest/slurm/run.sh $(BUILD)
 
 test-kubelet:
 	@scripts/install-packages.sh build kubelet guest e2fsprogs: openssl:openssl jq:jq mount:

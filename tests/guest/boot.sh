@@ -33,6 +33,7 @@ make_root() {
     cp -r "$guest/modules" "$root/"
     cp "$script" "$root/test"
     cp "$(dirname "$0")/init.sh" "$root/init"
+    cp "$(dirname "$0")/expect.sh" "$root/"
     (cd "$build" && find . -maxdepth 2 \( -type l -o -type f -executable \) ! -path './guest/*' \
         -exec cp --parents --no-dereference -t "$root/build" {} +)
     mapfile -t programs < <(find "$root/build" -type f -printf "$build/%P\n")

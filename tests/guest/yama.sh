@@ -8,20 +8,8 @@ if [ "$(id -u)" = 0 ]; then
     exec gpuslice-sim -- su user -c "PATH=$PATH $0"
 fi
 
-failures=0
-
-# expect DESCRIPTION PATTERN COMMAND...: the command's output, as one line, matches the pattern.
-expect() {
-    description=$1 pattern=$2
-    shift 2
-    output=$("$@" 2>&1 | tr '\n' ' ')
-    if echo "$output" | grep -qE "$pattern"; then
-        echo "ok: $description"
-    else
-        echo "FAILED: $description: $output"
-        failures=$((failures + 1))
-    fi
-}
+# shellcheck source=expect.sh
+. /expect.sh
 
 supervised() {
     gpuslice run --enforce supervisor --memory 2G -- "$@"
