@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs in a clean root that has the repository at /srv/gpuslice.git. An ordinary user with git, make and sudo
-# clones it, and types the README's first commands.
+# clones it, and types the README's first commands. After `sudo make install`, the build is still the user's.
 set -euo pipefail
 
 apt-get -qq update
@@ -16,4 +16,9 @@ runuser --login --whitelist-environment=http_proxy newcomer --command '
     cd gpuslice
     make demo
     make test
+    sudo make install >/dev/null
+    build/gpuslice-sim -- /usr/local/bin/gpuslice doctor
+    touch CMakeLists.txt src/base/text.h
+    make >/dev/null
+    make clean
     test -z "$(git status --porcelain)"'
