@@ -42,6 +42,11 @@ foreach(part Preload Monitoring Kubelet Slurm Install Packaging)
     include(cmake/${part}.cmake)
 endforeach()
 
+# The images are built from a copy without the tests.
+if(NOT EXISTS ${PROJECT_SOURCE_DIR}/tests)
+    return()
+endif()
+
 enable_testing()
 include(cmake/PythonTests.cmake)
 foreach(part tests/sim tests/unit tests/library tests/fuzz tests/gpu tests/cluster tests/packages bench)

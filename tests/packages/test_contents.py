@@ -118,6 +118,17 @@ class MakeInstall(Contents):
         self.assert_holds_a_quota(home / "my 100% tools/bin/gpuslice")
 
 
+class Images(Contents):
+    def test_what_a_containerfile_copies_is_enough_to_configure(self):
+        for recipe in ("deploy/kubernetes/Containerfile", "deploy/kubeflow/Containerfile"):
+            with self.subTest(recipe):
+                copy = self.new_folder()
+                first_stage = (SOURCE / recipe).read_text().split("\nFROM ")[1]
+                names = " ".join(re.findall(r"^COPY (.*) \S+$", first_stage, re.M)).split()
+                self.output("env", "-C", SOURCE, "cp", "-r", "--parents", *names, copy)
+                self.output("cmake", "-S", copy, "-B", copy / "build")
+
+
 class Debs(Contents):
     def test_each_has_its_own_files_and_needs_only_its_own_libraries(self):
         debs = {deb.name.split("_")[0]: deb for deb in PACKAGES.glob("*.deb")}
