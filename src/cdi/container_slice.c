@@ -40,11 +40,20 @@ struct slice_folder container_slice_folder(const struct state_folder *state, con
     return folder;
 }
 
+struct slice_folder container_ledger_folder(const struct state_folder *state, const char *key)
+{
+    struct slice_folder folder = container_slice_folder(state, key);
+    size_t length = strlen(folder.path);
+    snprintf(folder.path + length, sizeof folder.path - length, "/" GUARDED_FOLDER);
+    return folder;
+}
+
 /* Anyone may have made it first. Root takes it over, so that it cannot be swapped for a link later. */
 static int make_turns_folder(const struct state_folder *state, struct error *error)
 {
     struct path_text path = path_join(state->path, TURNS_FOLDER);
     struct stat status;
+    unlink(path.text); /* a file or link of that name would keep every container from starting */
     mkdir(path.text, 0700);
     scoped_fd int fd = open(path.text, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0 || fstat(fd, &status) < 0 || (geteuid() == 0 && fchown(fd, 0, 0) < 0 && errno != EPERM) ||
@@ -67,8 +76,7 @@ int container_slice_create(const struct state_folder *state, const char *key,
     if (make_turns_folder(state, error) < 0)
         return -1;
     container_slice_remove(state, key);
-    /* A container's processes may run as any user. */
-    return ledger_create(container_slice_folder(state, key).path, &header, true, error);
+    return ledger_create_guarded(container_slice_folder(state, key).path, &header, error);
 }
 
 /* The container could write into the folder, and what it left would block the next use of the key. */
@@ -124,7 +132,7 @@ int edits_add_limits(struct edits *edits, const char *files, const char *library
 int edits_add_ledger(struct edits *edits, const struct state_folder *state, const char *key,
                      struct error *error)
 {
-    if (edits_add(edits, EDIT_WRITABLE, CONTAINER_SLICE_FOLDER, container_slice_folder(state, key).path,
+    if (edits_add(edits, EDIT_WRITABLE, CONTAINER_SLICE_FOLDER, container_ledger_folder(state, key).path,
                   error) < 0)
         return -1;
     return edits_add(edits, EDIT_WRITABLE, CONTAINER_STATE_FOLDER "/" TURNS_FOLDER,

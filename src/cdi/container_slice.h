@@ -28,6 +28,9 @@ int container_grant(struct ledger_header *limits, const struct gpu_uuid *uuid, c
 /* `key` is any text that tells the container from all others. The same key gives the same folder. */
 struct slice_folder container_slice_folder(const struct state_folder *state, const char *key);
 
+/* The part of that folder which the container mounts. */
+struct slice_folder container_ledger_folder(const struct state_folder *state, const char *key);
+
 /* Makes a fresh ledger in place of any that the key had, and admits nothing. It lasts until it is removed or,
  * if `limits` has a `first_pid`, until that process ends. */
 int container_slice_create(const struct state_folder *state, const char *key,

@@ -25,6 +25,7 @@ struct change {
     struct state_folder state;
     struct inventory inventory;
     struct ledger *slice;
+    struct ledger *charged;   /* the same, unless `slice` is a container's promise */
     struct account enclosing; /* the slices around `slice` */
     struct account own;       /* the slices around this process */
     struct promise limits[LEDGER_MAX_GPUS];
@@ -100,10 +101,10 @@ static int admit_raise(struct change *change, struct error *error)
     return 0;
 }
 
-static void apply(struct change *change, struct ledger_gpu *gpu)
+static void apply(struct change *change, struct ledger_header *header, ptrdiff_t place)
 {
-    struct ledger_header *header = change->slice->header;
-    struct promise limits = *limits_for(change, gpu);
+    struct ledger_gpu *gpu = &header->gpus[place];
+    struct promise limits = change->limits[place];
     if (limits.memory != gpu->memory_limit)
         header->refusal_told = false;
     gpu->memory_limit = limits.memory;
@@ -180,11 +181,18 @@ static int change_slice(struct change *change, const char *name, struct error *e
         if (work_out_limits(change, gpu, &quotas, compute, error) < 0)
             return -1;
 
-    ledger_sweep(change->slice);
+    bool is_promise = change->slice->header->origin == ORIGIN_CONTAINER;
+    change->charged = is_promise ? ledger_open_guarded(change->slice, error) : change->slice;
+    if (!change->charged)
+        return -1;
+    ledger_sweep(change->charged);
     int result = admit_raise(change, error);
     FOR_EACH_GPU (gpu, change->slice->header) {
+        ptrdiff_t place = gpu - change->slice->header->gpus;
         if (result == 0)
-            apply(change, gpu);
+            apply(change, change->slice->header, place);
+        if (result == 0 && change->charged != change->slice)
+            apply(change, change->charged->header, place);
         gpu->memory_wanted = 0;
         gpu->compute_wanted = 0;
     }

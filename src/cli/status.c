@@ -45,19 +45,23 @@ static void print_row(const json_t *slice, const json_t *gpu)
 {
     char which[24];
     char memory[64];
+    char busy[12] = "-";
     char compute[40] = "-";
-    char refusals[24];
+    char refusals[24] = "-";
+    bool use_is_known = json_is_integer(json_object_get(gpu, "used_bytes"));
     if (json_is_integer(json_object_get(gpu, "index")))
         snprintf(which, sizeof which, "%lld", number(gpu, "index"));
     else
         snprintf(which, sizeof which, "%.12s", text_cell(gpu, "uuid").text);
     snprintf(memory, sizeof memory, "%s / %s", size_cell(gpu, "used_bytes").text,
              size_cell(gpu, "memory_bytes").text);
+    if (use_is_known) {
+        snprintf(busy, sizeof busy, "%.0f%%", json_real_value(json_object_get(gpu, "compute_used_percent")));
+        snprintf(refusals, sizeof refusals, "%lld", number(gpu, "refusals"));
+    }
     if (number(gpu, "compute_percent"))
-        snprintf(compute, sizeof compute, "%.0f%% / %lld%%%s",
-                 json_real_value(json_object_get(gpu, "compute_used_percent")),
-                 number(gpu, "compute_percent"), json_is_true(json_object_get(gpu, "burst")) ? "+" : "");
-    snprintf(refusals, sizeof refusals, "%lld", number(gpu, "refusals"));
+        snprintf(compute, sizeof compute, "%s / %lld%%%s", busy, number(gpu, "compute_percent"),
+                 json_is_true(json_object_get(gpu, "burst")) ? "+" : "");
     printf(ROW, text_cell(slice, "name").text, text_cell(slice, "user").text, which, memory,
            size_cell(gpu, "peak_bytes").text, compute, refusals, text_cell(slice, "enforcer").text);
     const json_t *kernel_limit = json_object_get(gpu, "kernel_limit_bytes");

@@ -120,6 +120,8 @@ static void write_series(FILE *out, struct ledger *slice, const char *labels, en
     const struct family *family = &families[figure];
     FOR_EACH_GPU (gpu, slice->header) {
         uint64_t value;
+        if (slice->use_is_hidden && figure != QUOTA && figure != SHARE)
+            continue;
         /* A GPU that a damaged ledger lists twice must not make two series of one name. */
         if (!figure_of(gpu, figure, &value) || ledger_gpu(slice, &gpu->uuid) != gpu)
             continue;

@@ -88,7 +88,7 @@ static int point_link(const struct node *node, const char *id, const char *key, 
     struct path_text link = own_file(node, id);
     unlink(draft.text);
     rmdir(link.text); /* containerd makes a folder in place of a mount's missing source */
-    if (symlink(container_slice_folder(&node->state, key).path, draft.text) < 0 ||
+    if (symlink(container_ledger_folder(&node->state, key).path, draft.text) < 0 ||
         rename(draft.text, link.text) < 0)
         return error_errno(error, "cannot write %s", link.text);
     if (strcmp(id, key) != 0)
@@ -205,6 +205,9 @@ static bool is_mounted_anywhere(const struct node *node, const char *link)
     scoped_listing struct listing processes = root_list(node->settings.host_root, "/proc");
     if (readlink(link, ledger, sizeof ledger - 1) < 0)
         return false;
+    char *guarded = strstr(ledger, "/" GUARDED_FOLDER);
+    if (guarded)
+        *guarded = 0;
     for (int i = 0; i < processes.count; i++) {
         const char *pid = processes.entries[i]->d_name;
         if (pid[0] >= '1' && pid[0] <= '9' &&

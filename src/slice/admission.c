@@ -74,7 +74,9 @@ struct room room_on_card(const struct registry *registry, const struct card_memo
         if (!gpu)
             continue;
         struct promise promise = promise_among(registry, registry->slices[i], &card->uuid);
-        uint64_t used = ledger_held_bytes(gpu);
+        /* What a hidden slice holds must not be taken off twice, as promised and as unmanaged. */
+        uint64_t used =
+            registry->slices[i]->use_is_hidden ? MIN(promise.memory, card->capacity) : ledger_held_bytes(gpu);
         if (promise.memory && used)
             explained += used + used / UNCHARGED_FRACTION + UNCHARGED_PER_SLICE;
         if (slice_has_precedence(registry->slices[i], self)) {

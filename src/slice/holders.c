@@ -120,7 +120,7 @@ static bool is_alive(const struct ledger *ledger, uint32_t index, struct probes 
     const struct ledger_holder *holder = &ledger->file->holders[index];
     if (holder->kind == HOLDER_PROCESS) {
         if (probes->locks == NOT_OPENED)
-            probes->locks = ledger_open_part(ledger->folder, "locks", O_RDONLY);
+            probes->locks = ledger_open_part(ledger->charged_folder, "locks", O_RDONLY);
         if (!lock_is_held(probes->locks, index, 1))
             return false;
         if (!holder->token)

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -24,14 +25,32 @@ int ledger_open_part(const char *folder, const char *name, int flags)
     return open(path, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY, 0600);
 }
 
+static int open_folder(int parent, const char *name)
+{
+    return openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+static void remove_parts(int folder)
+{
+    unlinkat(folder, "ledger", 0);
+    unlinkat(folder, "locks", 0);
+    unlinkat(folder, LIBRARY_LINK, 0);
+}
+
 void ledger_remove(const char *folder)
 {
-    scoped_fd int fd = open(folder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    scoped_fd int fd = open_folder(AT_FDCWD, folder);
     if (fd < 0)
         return;
-    unlinkat(fd, "ledger", 0);
-    unlinkat(fd, "locks", 0);
-    unlinkat(fd, LIBRARY_LINK, 0);
+    remove_parts(fd);
+    scoped_fd int guard = open_folder(fd, GUARD_FOLDER);
+    if (guard >= 0) {
+        scoped_fd int guarded = open_folder(guard, basename(GUARDED_FOLDER));
+        if (guarded >= 0)
+            remove_parts(guarded);
+        unlinkat(guard, basename(GUARDED_FOLDER), AT_REMOVEDIR);
+        unlinkat(fd, GUARD_FOLDER, AT_REMOVEDIR);
+    }
     rmdir(folder);
 }
 
@@ -54,7 +73,20 @@ static int fill_folder(const char *folder, const struct ledger_header *header, b
     return chmod(folder, 0755);
 }
 
-int ledger_create(const char *folder, const struct ledger_header *header, bool for_all_users,
+static int add_guarded(const char *folder, const struct ledger_header *header)
+{
+    char path[PART_PATH_SIZE];
+    struct ledger_header admitted;
+    memcpy(&admitted, header, sizeof admitted);
+    admitted.phase = PHASE_ADMITTED;
+    snprintf(path, sizeof path, "%s/" GUARD_FOLDER, folder);
+    if (mkdir(path, 0700) < 0)
+        return -1;
+    snprintf(path, sizeof path, "%s/" GUARDED_FOLDER, folder);
+    return mkdir(path, 0700) < 0 ? -1 : fill_folder(path, &admitted, true);
+}
+
+static int create(const char *folder, const struct ledger_header *header, bool for_all_users, bool guarded,
                   struct error *error)
 {
     char draft[LEDGER_PATH_SIZE];
@@ -62,11 +94,23 @@ int ledger_create(const char *folder, const struct ledger_header *header, bool f
         return error_set(error, ENAMETOOLONG, "the path %s is too long for a ledger", folder);
     if (mkdir(draft, 0700) < 0)
         return error_errno(error, "cannot create %s", folder);
-    if (fill_folder(draft, header, for_all_users) == 0 && rename(draft, folder) == 0)
+    if ((!guarded || add_guarded(draft, header) == 0) && fill_folder(draft, header, for_all_users) == 0 &&
+        rename(draft, folder) == 0)
         return 0;
     error_errno(error, "cannot create %s", folder);
     ledger_remove(draft);
     return -1;
+}
+
+int ledger_create(const char *folder, const struct ledger_header *header, bool for_all_users,
+                  struct error *error)
+{
+    return create(folder, header, for_all_users, false, error);
+}
+
+int ledger_create_guarded(const char *folder, const struct ledger_header *header, struct error *error)
+{
+    return create(folder, header, false, true, error);
 }
 
 static bool is_terminated(const char *text, size_t size)
@@ -118,6 +162,7 @@ static int load(struct ledger *ledger, enum access access, struct error *error)
     if (!S_ISREG(info.mode))
         return error_set(error, EINVAL, "%s/ledger is not a gpuslice ledger", folder);
     ledger->owner = info.owner;
+    memcpy(ledger->charged_folder, folder, sizeof ledger->charged_folder);
 
     void *memory = mmap(NULL, sizeof *ledger->file, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -160,9 +205,64 @@ struct ledger *ledger_open(const char *folder, struct error *error)
     return open_with(folder, MAP_LIVE, error);
 }
 
+static bool is_promise(const struct ledger *ledger)
+{
+    char guard[PART_PATH_SIZE];
+    struct file_info info;
+    snprintf(guard, sizeof guard, "%s/" GUARD_FOLDER, ledger->folder);
+    return ledger->header->origin == ORIGIN_CONTAINER && file_info_at(guard, &info) == 0;
+}
+
+/* A user's link must not lead root to somebody else's ledger. */
+static struct ledger *open_guarded(const struct ledger *promise, enum access access, struct error *error)
+{
+    char folder[PART_PATH_SIZE];
+    snprintf(folder, sizeof folder, "%s/" GUARDED_FOLDER, promise->folder);
+    struct ledger *guarded = open_with(folder, access, error);
+    if (!guarded || guarded->owner == promise->owner)
+        return guarded;
+    ledger_close(guarded);
+    error_set(error, EPERM, "%s/ledger does not belong to the slice's owner", folder);
+    return NULL;
+}
+
+struct ledger *ledger_open_guarded(const struct ledger *promise, struct error *error)
+{
+    return open_guarded(promise, MAP_LIVE, error);
+}
+
+/* Only figures are taken from a file that the container can write. */
+static void take_use(struct ledger *promise, struct ledger *guarded)
+{
+    struct ledger_header *header = promise->header;
+    header->holders_used = guarded->header->holders_used;
+    header->holdings_used = guarded->header->holdings_used;
+    FOR_EACH_GPU (gpu, header) {
+        const struct ledger_gpu *charged = &guarded->header->gpus[gpu - header->gpus];
+        gpu->total = charged->total;
+        gpu->peak_bytes = charged->peak_bytes;
+        gpu->refusals = charged->refusals;
+        memcpy(&gpu->pace, &charged->pace, sizeof gpu->pace);
+    }
+    struct ledger_file *spent = promise->file;
+    promise->file = guarded->file;
+    promise->header = memcpy(guarded->header, header, sizeof *header);
+    guarded->file = spent;
+    memcpy(promise->charged_folder, guarded->folder, sizeof promise->charged_folder);
+}
+
 struct ledger *ledger_copy(const char *folder, bool with_holdings, struct error *error)
 {
-    return open_with(folder, with_holdings ? COPY_ALL : COPY_HEADER, error);
+    enum access access = with_holdings ? COPY_ALL : COPY_HEADER;
+    struct error unused;
+    struct ledger *ledger = open_with(folder, access, error);
+    if (!ledger || !is_promise(ledger))
+        return ledger;
+    scoped_ledger struct ledger *guarded = open_guarded(ledger, access, &unused);
+    ledger->use_is_hidden = !guarded;
+    if (guarded)
+        take_use(ledger, guarded);
+    return ledger;
 }
 
 void ledger_close(struct ledger *ledger)

@@ -9,10 +9,18 @@
 /* A link that `run` adds where the library's own path cannot stand in LD_PRELOAD. */
 #define LIBRARY_LINK "libgpuslice.so"
 
+/* Any user of a container must be able to write its ledger, and no other user of the host may. So that ledger
+ * lies here, behind a folder that only the owner can enter. The slice's own is the promise: it has the
+ * limits, and is never charged. */
+#define GUARD_FOLDER "private"
+#define GUARDED_FOLDER GUARD_FOLDER "/live"
+
 struct ledger {
     struct ledger_file *file;
     struct ledger_header *header;
     char folder[LEDGER_PATH_SIZE];
+    char charged_folder[LEDGER_PATH_SIZE]; /* whose `locks` the holders use: `folder`, or the guarded one */
+    bool use_is_hidden;                    /* a promise whose guarded ledger cannot be read */
     uid_t owner;
     _Atomic uint64_t next_glance; /* see ledger_glance */
 };
@@ -21,12 +29,18 @@ struct ledger {
  * and not valid before. `for_all_users` lets any user charge it. */
 int ledger_create(const char *folder, const struct ledger_header *header, bool for_all_users,
                   struct error *error);
+/* The same, as a promise with a guarded ledger. */
+int ledger_create_guarded(const char *folder, const struct ledger_header *header, struct error *error);
 void ledger_remove(const char *folder);
 
 /* Maps a ledger for charging. */
 struct ledger *ledger_open(const char *folder, struct error *error);
 
-/* A private copy, safe even if its owner is hostile. Holders and holdings are copied on request. */
+/* Maps the ledger that a promise guards. */
+struct ledger *ledger_open_guarded(const struct ledger *promise, struct error *error);
+
+/* A private copy, safe even if its owner is hostile. Holders and holdings are copied on request. A promise
+ * comes with the use of its guarded ledger. */
 struct ledger *ledger_copy(const char *folder, bool with_holdings, struct error *error);
 void ledger_close(struct ledger *ledger);
 

@@ -65,9 +65,9 @@ static uint64_t first_vital_byte(const struct ledger *ledger)
     return ledger->header->enforcer == ENFORCER_LIBRARY ? 0 : FIRST_KEEPER_BYTE;
 }
 
-static void remove_if_unlocked(const char *folder, uint64_t first_byte)
+static void remove_if_unlocked(const char *folder, const char *charged_folder, uint64_t first_byte)
 {
-    scoped_fd int locks = ledger_open_part(folder, "locks", O_RDWR);
+    scoped_fd int locks = ledger_open_part(charged_folder, "locks", O_RDWR);
     if (locks >= 0 && lock_take(locks, first_byte, 0) == 0)
         ledger_remove(folder);
 }
@@ -78,7 +78,7 @@ void tenancy_end(struct tenancy *tenancy)
     uint64_t first_byte = first_vital_byte(tenancy->ledger);
     memcpy(folder, tenancy->ledger->folder, sizeof folder);
     tenancy_close(tenancy);
-    remove_if_unlocked(folder, first_byte);
+    remove_if_unlocked(folder, folder, first_byte);
 }
 
 /* Nothing of ours runs in an idle container to hold a lock. In doubt, it lives. */
@@ -118,7 +118,7 @@ bool slice_is_alive(const struct ledger *ledger)
 {
     if (slice_is_kept(ledger))
         return true;
-    scoped_fd int locks = ledger_open_part(ledger->folder, "locks", O_RDONLY);
+    scoped_fd int locks = ledger_open_part(ledger->charged_folder, "locks", O_RDONLY);
     return (locks >= 0 && lock_is_held(locks, 0, FIRST_KEEPER_BYTE)) ||
            (ledger->header->enforcer == ENFORCER_SUPERVISOR && has_supervised_process(ledger->folder));
 }
@@ -126,5 +126,5 @@ bool slice_is_alive(const struct ledger *ledger)
 void slice_remove_if_abandoned(const struct ledger *ledger)
 {
     if (is_in_state_folder(ledger->header))
-        remove_if_unlocked(ledger->folder, first_vital_byte(ledger));
+        remove_if_unlocked(ledger->folder, ledger->charged_folder, first_vital_byte(ledger));
 }

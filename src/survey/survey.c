@@ -130,6 +130,15 @@ static json_t *json_of_parent(const struct ledger *slice)
     return parent ? json_of_text(parent->header->name) : json_null();
 }
 
+static void mark_use_unknown(json_t *gpus)
+{
+    static const char *const figures[] = {"used_bytes", "peak_bytes", "refusals", "compute_used_percent",
+                                          "compute_guaranteed"};
+    for (size_t g = 0; g < json_array_size(gpus); g++)
+        for (size_t i = 0; i < COUNT_OF(figures); i++)
+            json_object_set_new(json_array_get(gpus, g), figures[i], json_null());
+}
+
 static json_t *describe(const struct survey *survey, const struct ledger *slice)
 {
     const struct ledger_header *header = slice->header;
@@ -137,6 +146,8 @@ static json_t *describe(const struct survey *survey, const struct ledger *slice)
     size_t position = 0;
     FOR_EACH_GPU (gpu, header)
         add_usage(survey, header, gpu, json_array_get(json_object_get(object, "gpus"), position++));
+    if (slice->use_is_hidden)
+        mark_use_unknown(json_object_get(object, "gpus"));
     json_object_update_new(
         object,
         json_pack("{so ss so so so}", "user",

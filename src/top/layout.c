@@ -61,7 +61,8 @@ static void draw_bar(struct layout *layout, const json_t *card)
     json_array_foreach (layout->slices, i, slice) {
         const json_t *gpu = is_nested(slice) ? NULL : part_on(slice, text_at(card, "uuid"));
         promised += number_at(gpu, "memory_bytes");
-        used += number_at(gpu, "used_bytes");
+        used +=
+            number_at(gpu, json_is_null(json_object_get(gpu, "used_bytes")) ? "memory_bytes" : "used_bytes");
         whole += MAX(number_at(gpu, "memory_bytes"), number_at(gpu, "used_bytes"));
     }
     double unsliced = MAX(number_at(card, "used_bytes") - used, 0.0);
@@ -151,6 +152,11 @@ static void draw_slice(struct layout *layout, const json_t *slice, const json_t 
     page_new_line(page);
     page_write(page, ink, "%c %s", is_nested(slice) ? '+' : 'A' + place % LETTERS, text_at(slice, "name"));
     page_tab(page, layout->name_end);
+    if (json_is_null(json_object_get(gpu, "used_bytes"))) {
+        page_write(page, INK_PLAIN, "- / %s  its use shows to %s", quota > 0 ? size_text(quota).text : "-",
+                   text_at(slice, "user"));
+        return;
+    }
     page_write(page, INK_PLAIN, "%s / %s", size_text(number_at(gpu, "used_bytes")).text,
                json_is_integer(json_object_get(gpu, "memory_bytes")) ? size_text(quota).text : "-");
     page_tab(page, layout->name_end + AT_PEAK);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -41,6 +42,26 @@ class UnderEachEngine:
         first.kill()
         self.assertEqual(list(self.slices()), [second.name])
 
+    def test_another_user_sees_the_promise_and_can_write_no_ledger(self):
+        client = self.container("gpu=0-40g", "--user=1000")
+        client.do("alloc plain 39000")
+        stranger = as_user(USER + 1)
+        files = [path for path in SHARED_STATE.glob("slice-*/**/*") if path.is_file()]
+        writable = [path for path in files if self.command(*stranger, "test", "-w", path).returncode == 0]
+        self.assertEqual((len(files), writable), (4, []))
+        [seen] = json.loads(self.command(*stranger, GPUSLICE, "status", "--json").stdout)["slices"]
+        self.assertEqual([seen["gpus"][0][key] for key in ("memory_bytes", "used_bytes")], [40 << 30, None])
+        self.assertRegex(self.command(*stranger, GPUSLICE, "status").stdout, r"- / 40 GiB +- +- / 50%\+ +- ")
+        self.assertRegex(self.command(*stranger, GPUSLICE, "top").stdout, "- / 40 GiB +its use shows to ")
+        run = [*stranger, GPUSLICE, "run", "--gpus", "0", "--memory"]
+        self.assert_succeeded(self.command(*run, "40G", "--", "true"))
+        self.assert_refused(self.command(*run, "41G", "--", "true"), client.name)
+
+    def test_a_container_that_ruins_its_ledger_keeps_its_place_on_the_card(self):
+        client = self.container("gpu=0-40g")
+        self.podman("exec", client.name, "sh", "-c", ": > /var/lib/gpuslice/slice/ledger")
+        self.assert_refused(self.run_sliced("--gpus 0 --memory 41G", "true"), client.name)
+
     def test_a_full_card_refuses_until_a_container_ends(self):
         half = self.container("gpu=0-40g")
         self.container("gpu=0-20g")
@@ -69,6 +90,26 @@ class RootfulCrun(UnderEachEngine, Rootful):
         self.assert_succeeded(self.gpuslice("set", client.name, "--memory", "20G"))
         self.assert_room(client, 20 * GIB - CONTEXT)
         self.assert_refused(self.gpuslice("stop", client.name), "stop the container")
+
+    def test_the_exporter_needs_its_capability_for_use_and_not_for_limits(self):
+        exporter = Path(GPUSLICE).with_name("gpuslice-exporter")
+        if not exporter.exists():
+            self.skipTest("needs gpuslice-exporter")
+        self.container("gpu=0-10g").do("alloc plain 512")
+        reader = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+        for rights, expected in (
+            ([], {"quota": 10 * GIB}),
+            (reader, {"quota": 10 * GIB, "used": 512 + CONTEXT}),
+        ):
+            text = self.command(*as_user(USER), *rights, exporter, "--once").stdout
+            found = re.findall(r"^gpuslice_memory_(quota|used)_bytes{.*} (\d+)$", text, re.MULTILINE)
+            self.assertEqual({name: int(value) >> 20 for name, value in found}, expected)
+
+    def test_a_link_in_place_of_the_folder_for_turns_stops_no_container(self):
+        elsewhere = self.new_folder()
+        self.assert_succeeded(self.command(*as_user(USER), "ln", "-s", elsewhere, SHARED_STATE / "turns"))
+        self.assert_succeeded(self.contain("gpu=0-10g", "ls"))
+        self.assertEqual(elsewhere.stat().st_mode & 0o7777, 0o755)
 
     def test_a_refusal_reaches_the_system_log(self):
         log = self.keep(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))

@@ -73,7 +73,7 @@ exports() {
 }
 
 has_slices() {
-    [ "$(find /run/gpuslice -name ledger | wc -l)" = "$1" ]
+    [ "$(find /run/gpuslice -maxdepth 2 -name ledger | wc -l)" = "$1" ]
 }
 
 has_registered() {
