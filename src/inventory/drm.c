@@ -5,6 +5,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#define KFD_NODES "/sys/class/kfd/kfd/topology/nodes"
+
 struct drm_driver {
     enum vendor vendor;
     const char *name;
@@ -18,11 +20,41 @@ static bool read_number(const char *root, const char *folder, const char *name, 
     return text_to_u64(root_read(root, folder, name, text, sizeof text), base, value, NULL);
 }
 
+static bool read_property(const char *properties, const char *label, uint64_t *value)
+{
+    const char *found = strstr(properties, label);
+    return found && text_to_u64(found + strlen(label), 10, value, &found);
+}
+
+/* A partitioned card's own render node leads to its first partition alone. The others are platform devices,
+ * which only KFD's topology ties to the card. It adds their numbers to the address, outside bus and device.
+ */
+static void add_partition_nodes(const char *root, struct card *card)
+{
+    scoped_listing struct listing nodes = root_list(root, KFD_NODES);
+    for (int i = 0; i < nodes.count; i++) {
+        char text[4096];
+        char device[PATH_MAX];
+        uint64_t domain, location, minor;
+        const char *properties = root_read(root, path_join(KFD_NODES, nodes.entries[i]->d_name).text,
+                                           "properties", text, sizeof text);
+        if (!read_property(properties, "\ndomain ", &domain) ||
+            !read_property(properties, "\nlocation_id ", &location) ||
+            !read_property(properties, "\ndrm_render_minor ", &minor) || domain != card->pci.domain ||
+            (location & 0xfff8) != (card->pci.bus << 8 | card->pci.device << 3))
+            continue;
+        snprintf(text, sizeof text, "/sys/class/drm/renderD%" PRIu64, minor);
+        if (root_resolve(root, text, device) == 0 && strstr(device, "/amdgpu_xcp"))
+            card_add_node(card, "/dev/dri/%s", basename(text));
+    }
+}
+
 static void describe_amd(const char *root, const char *folder, struct card *card)
 {
     char text[sizeof card->model];
     uint64_t serial;
     const char *product = root_read(root, folder, "product_name", text, sizeof text);
+    add_partition_nodes(root, card);
     if (*product)
         card_set_model(card, product);
     card->memory_known = read_number(root, folder, "mem_info_vram_total", 10, &card->memory.capacity);

@@ -14,7 +14,7 @@
 /* Each NPU's NIC address. RoCE transports die at start-up without it. */
 #define ASCEND_ADDRESS_FILE "/etc/hccn.conf"
 
-enum { MOST_CARDS = 64, MOST_CARD_PROCESSES = 256, MOST_CARD_NODES = 4 };
+enum { MOST_CARDS = 64, MOST_CARD_PROCESSES = 256, MOST_CARD_NODES = 16 };
 
 enum vendor { VENDOR_NVIDIA, VENDOR_AMD, VENDOR_INTEL, VENDOR_ASCEND };
 

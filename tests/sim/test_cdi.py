@@ -161,6 +161,25 @@ class OtherVendors(Generating):
         intel = self.spec("intelgpu", self.machine)
         self.assertEqual(list(nodes(intel["devices"]["0"])), ["/dev/dri/card0", "/dev/dri/renderD128"])
 
+    def test_a_partitioned_amd_card_brings_all_its_partitions(self):
+        self.machine.add_amd()
+        for minor, location, device in (
+            (130, 0x4300, "pci0000:40/0000:43:00.0"),
+            (131, 0x4301, "platform/amdgpu_xcp_0"),
+            (132, 0x4300 | 2 << 28, "platform/amdgpu_xcp_1"),
+            (133, 0xC101, "platform/amdgpu_xcp_7"),
+        ):
+            properties = f"simd_count 152\nlocation_id {location}\ndomain 0\ndrm_render_minor {minor}\n"
+            self.machine.write(f"/sys/class/kfd/kfd/topology/nodes/{minor - 128}/properties", properties)
+            self.machine.write(f"/sys/devices/{device}/drm/renderD{minor}/dev")
+            self.machine.link(f"/sys/class/drm/renderD{minor}", f"../../devices/{device}/drm/renderD{minor}")
+        self.machine.nodes("dri/renderD131", "dri/renderD132", "dri/renderD133")
+        devices = self.spec("amdgpu", self.machine)["devices"]
+        self.assertEqual(
+            [[path.removeprefix("/dev/dri/") for path in nodes(devices[name])] for name in "01"],
+            [["card2", "renderD130", "renderD131", "renderD132"], ["card1", "renderD129", "renderD133"]],
+        )
+
 
 class Files(Generating):
     def test_the_same_input_gives_the_same_bytes_for_all_to_read(self):
