@@ -90,6 +90,24 @@ static int check_library(const char *root, struct error *error)
                : 0;
 }
 
+/* A process of any user may come later. If it cannot reach /etc/ld.so.preload, the loader says nothing. */
+static int check_folders_above(const char *root, const char *file, struct error *error)
+{
+    char path[PATH_MAX];
+    struct stat status;
+    if (root_resolve(root, file, path) < 0)
+        return error_errno(error, "cannot find its %s", file);
+    for (char *end; (end = strrchr(path, '/')) != path;) {
+        *end = 0;
+        if (root_stat(root, path, &status) < 0 || !(status.st_mode & S_IXOTH))
+            return error_set(error, EACCES,
+                             "the image's %s is closed to other users, whom the slice would not hold; give "
+                             "it mode 755",
+                             path);
+    }
+    return 0;
+}
+
 /* The policy for containers lets them read no file of the host's /run, such as /etc/ld.so.preload. */
 static bool is_confined_by_selinux(const struct bundle *bundle)
 {
@@ -113,5 +131,7 @@ int image_check(const struct bundle *bundle, struct error *error)
     if (is_confined_by_selinux(bundle))
         return error_set(error, EACCES,
                          "SELinux would keep the library from it; add --security-opt label=disable");
-    return check_library(root, error);
+    if (check_library(root, error) < 0 || check_folders_above(root, "/etc/ld.so.preload", error) < 0)
+        return -1;
+    return check_folders_above(root, CONTAINER_LIBRARY, error);
 }

@@ -140,6 +140,7 @@ def skip(reason):
 def main():
     if "TEST_IS_ISOLATED" in os.environ:
         Path("/etc/passwd").write_text(f"root:x:0:0::/root:/bin/sh\nuser:x:{USER}:{USER}::/:/bin/sh\n")
+        Path("/etc/group").write_text(f"root:x:0:\nuser:x:{USER}:\n")
         for name in ("subuid", "subgid"):
             Path("/etc", name).write_text("user:200000:65536\n")
         harness.main("--gpus", "2")

@@ -234,6 +234,11 @@ class Devices(Containers):
         result = self.contain("gpu=0-10g", *narrowed, image=image)
         self.assertEqual(codes(result), [0, OUT_OF_MEMORY], result.stderr)
 
+    def test_the_limit_holds_in_the_hosts_pid_namespace_and_as_the_hosts_user(self):
+        for option in ("--pid=host", "--userns=keep-id"):
+            result = self.contain("gpu=0-10g", *OVER_THE_SLICE, options=[option])
+            self.assertEqual(codes(result), [0, OUT_OF_MEMORY], result.stderr)
+
     def test_nothing_is_left_behind(self):
         self.output_of("gpu=0-10g gpu=1-10g", "gpu-client 'launch 1000 5'")
         self.eventually(
@@ -293,6 +298,16 @@ class Images(Containers):
         self.image.write("/etc/ld.so.preload", "")
         self.image.link(f"{MULTIARCH}/libcuda.so.1", "/usr/local/cuda/compat/libcuda.so.1")
         self.assertEqual(codes(self.start(*OVER_THE_SLICE)), [0, OUT_OF_MEMORY])
+
+    def test_an_image_that_keeps_the_library_from_some_users_is_refused(self):
+        glibc_image(self.image, "ls")
+        for name in ("etc", "usr/lib/gpuslice"):
+            folder = Path(self.image, name)
+            folder.mkdir(parents=True, exist_ok=True)
+            folder.chmod(0o750)
+            self.assert_not_started(self.start("ls"), f"the image's /{name} is closed to other users")
+            folder.chmod(0o711)
+        self.assert_succeeded(self.start("ls"))
 
     def test_musl_is_refused_even_with_a_loader_of_glibcs_name(self):
         self.add_musl()
