@@ -173,6 +173,20 @@ static size_t count_of_character(const char *text, size_t length, char character
     return count;
 }
 
+/* A lone CR ends a line, or a first comment would swallow the file. A pasted no-break space is a space. */
+static void make_spacing_plain(char *text)
+{
+    char *out = text;
+    for (; *text; text++) {
+        if (text[0] == '\xc2' && text[1] == '\xa0')
+            *++text = ' ';
+        if (text[0] == '\r' && text[1] != '\n')
+            *text = '\n';
+        *out++ = *text;
+    }
+    *out = '\0';
+}
+
 int conf_parse(const char *path, const char *text, size_t length, const struct conf_section *schema,
                conf_visit *visit, void *context, struct error *error)
 {
@@ -190,6 +204,7 @@ int conf_parse(const char *path, const char *text, size_t length, const struct c
     if (!copy || !earlier)
         return error_errno(error, "cannot read %s", path);
 
+    make_spacing_plain(copy);
     struct reader reader = {schema, {.path = path, .section = "", .argument = ""}, earlier, 0};
     for (char *rest = copy; rest;) {
         reader.entry.line++;

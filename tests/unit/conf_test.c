@@ -44,6 +44,16 @@ UNIT_TEST(the_habits_of_editors_are_tolerated)
                         "2[|]name=a # b=c;5[gpu|GPU-1]memory=8 GB;6[gpu|GPU-1]compute=;8[gpu|]memory=x#y;");
 }
 
+UNIT_TEST(a_lone_carriage_return_ends_a_line_and_a_no_break_space_is_a_space)
+{
+    static const char text[] = "# comment\r[gpu\u00a0all]\rmemory\u00a0=\u00a08\u00a0G\u00a0# comment\r";
+    struct transcript transcript = {0};
+    struct error error;
+    assert_int_equal(conf_parse("pasted.conf", text, strlen(text), schema, transcribe, &transcript, &error),
+                     0);
+    assert_string_equal(transcript.text, "3[gpu|all]memory=8 G;");
+}
+
 UNIT_TEST(a_mistake_is_named_with_its_line)
 {
     static const char *const cases[][2] = {
@@ -97,6 +107,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_habits_of_editors_are_tolerated),
+        cmocka_unit_test(a_lone_carriage_return_ends_a_line_and_a_no_break_space_is_a_space),
         cmocka_unit_test(a_mistake_is_named_with_its_line),
         cmocka_unit_test(only_small_regular_text_files_are_read),
     };
