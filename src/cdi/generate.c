@@ -5,7 +5,9 @@
 #include "cdi/drivers.h"
 #include "cdi/files.h"
 #include "cdi/spec.h"
+#include "config/config.h"
 #include "inventory/root.h"
+#include "inventory/selection.h"
 #include "nvidia/abi.h"
 #include "slice/admin_slice.h"
 
@@ -131,6 +133,19 @@ static void warn_of_nvidia_gaps(const struct work *work, const struct edits *dri
     }
 }
 
+/* Not an error, since one file may serve machines with different cards. */
+static int warn_if_card_is_absent(const struct conf_entry *entry, void *context, struct error *error)
+{
+    const struct inventory *inventory = context;
+    (void)error;
+    for (unsigned i = 0; i < inventory->count; i++)
+        if (word_names_card(entry->argument, &inventory->cards[i]) != 0)
+            return 0;
+    log_line("warning: %s:%u: this machine has no GPU '%s', so its %s is not applied", entry->path,
+             entry->line, entry->argument, entry->key);
+    return 0;
+}
+
 static json_t *make_spec(const struct work *work, const struct kind *kind, struct error *error)
 {
     scoped_edits struct edits driver = {0};
@@ -230,7 +245,8 @@ static int generate(struct work *work, struct error *error)
 {
     const struct generation *generation = work->generation;
     if (inventory_read_all(generation->root, &work->inventory, error) < 0 ||
-        profiles_check(generation->config, &work->inventory, error) < 0)
+        profiles_check(generation->config, &work->inventory, error) < 0 ||
+        config_read(generation->config, "gpu", warn_if_card_is_absent, &work->inventory, error) < 0)
         return -1;
     for (unsigned i = 0; i < work->inventory.count; i++)
         if (profiles_of_card(generation->config, &work->inventory.cards[i], &work->profiles[i], error) < 0)

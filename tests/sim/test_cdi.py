@@ -191,6 +191,17 @@ class Files(Generating):
         self.assertEqual(self.written(), first)
         self.assertTrue(all(path.stat().st_mode & 0o004 for path in [self.output, *self.output.rglob("*")]))
 
+    def test_a_section_for_an_absent_card_is_pointed_out(self):
+        self.config.write_text("[gpu all]\nreserve = 1G\n[gpu 0]\nreserve = 2G\n[gpu 7]\nreserve = 3G\n")
+        result = self.generate()
+        self.assert_succeeded(result)
+        self.assertEqual(
+            [line for line in result.stderr.splitlines() if "not applied" in line],
+            [
+                f"gpuslice: warning: {self.config}:6: this machine has no GPU '7', so its reserve is not applied"
+            ],
+        )
+
     def test_a_reader_keeps_the_whole_old_file(self):
         self.assert_succeeded(self.generate())
         path = self.output / "gpuslice.local-gpu.json"
