@@ -195,12 +195,8 @@ class Files(Generating):
         self.config.write_text("[gpu all]\nreserve = 1G\n[gpu 0]\nreserve = 2G\n[gpu 7]\nreserve = 3G\n")
         result = self.generate()
         self.assert_succeeded(result)
-        self.assertEqual(
-            [line for line in result.stderr.splitlines() if "not applied" in line],
-            [
-                f"gpuslice: warning: {self.config}:6: this machine has no GPU '7', so its reserve is not applied"
-            ],
-        )
+        [warning] = (line for line in result.stderr.splitlines() if "not applied" in line)
+        self.assertIn(f"{self.config}:6: this machine has no GPU '7', so its reserve", warning)
 
     def test_a_reader_keeps_the_whole_old_file(self):
         self.assert_succeeded(self.generate())

@@ -105,6 +105,15 @@ class RootfulCrun(UnderEachEngine, Rootful):
             found = re.findall(r"^gpuslice_memory_(quota|used)_bytes{.*} (\d+)$", text, re.MULTILINE)
             self.assertEqual({name: int(value) >> 20 for name, value in found}, expected)
 
+    def test_a_users_link_does_not_lead_root_to_another_ledger(self):
+        client = self.container("gpu=0-10g")
+        [real] = SHARED_STATE.glob("slice-*")
+        script = 'mkdir "$1" && sed "s/$2/look-a-like0/" "$0/ledger" >"$1/ledger" && ln -s "$0/private" "$1"'
+        forge = ["sh", "-c", script, real, SHARED_STATE / "slice-forged", client.name]
+        self.assert_succeeded(self.command(*as_user(USER), *forge))
+        self.assert_refused(self.gpuslice("set", "look-a-like0", "--memory", "1G"), "does not belong")
+        self.assert_room(client, 10 * GIB - CONTEXT)
+
     def test_a_link_in_place_of_the_folder_for_turns_stops_no_container(self):
         elsewhere = self.new_folder()
         self.assert_succeeded(self.command(*as_user(USER), "ln", "-s", elsewhere, SHARED_STATE / "turns"))
