@@ -41,6 +41,7 @@ static bool read_counts(const char *text, uint64_t expected, struct allocation *
         if (!read_number(&text, expected + 1, '/', &count) || !text_to_u64(text, 10, &of, &text))
             return false;
         allocation->shards[gpu] += (uint32_t)count;
+        allocation->of[gpu] = (uint32_t)MIN(of, UINT32_MAX);
         expected -= count;
         if (*text++ != ',')
             return text[-1] == ')' && expected == 0;

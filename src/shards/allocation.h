@@ -5,6 +5,7 @@
 /* By Slurm's index of the GPU on its node. */
 struct allocation {
     uint32_t shards[MOST_CARDS];
+    uint32_t of[MOST_CARDS]; /* all that the GPU has, or 0 if the controller does not say */
 };
 
 /* Reads "shard:2(IDX:1)", or from Slurm 23.11.2 on "shard:2(0/4,2/4)", among other resources and with or

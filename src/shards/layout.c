@@ -33,10 +33,36 @@ static bool read_line(const char *line, const char *resource, struct shard_gpu *
     return true;
 }
 
+/* Slurm's controller takes a GPU's own count only if some line of shards has a type or cores. */
+static bool tells_gpus_apart(const char *line)
+{
+    return strstr(line, " Cores=") || !strstr(line, " Type=(null) ");
+}
+
+static void spread_evenly(struct shard_layout *layout)
+{
+    uint32_t left = layout_shard_count(layout);
+    for (unsigned i = 0; i < layout->count; i++) {
+        uint32_t shards = left / (layout->count - i);
+        layout->counts_are_ignored |= shards != layout->gpus[i].shards;
+        layout->gpus[i].shards = shards;
+        left -= shards;
+    }
+}
+
+uint32_t layout_shard_count(const struct shard_layout *layout)
+{
+    uint32_t count = 0;
+    for (unsigned i = 0; i < layout->count; i++)
+        count += layout->gpus[i].shards;
+    return count;
+}
+
 int layout_parse(char *text, struct shard_layout *layout, struct error *error)
 {
     struct shard_layout sharded = {0};
     struct shard_gpu gpu;
+    bool has_own_counts = false;
     *layout = (struct shard_layout){0};
     while (text) {
         const char *line = strsep(&text, "\n");
@@ -48,11 +74,14 @@ int layout_parse(char *text, struct shard_layout *layout, struct error *error)
         if (list->count == MOST_CARDS)
             return error_set(error, E2BIG, "slurmd has more than %d GPUs", MOST_CARDS);
         list->gpus[list->count++] = gpu;
+        has_own_counts |= list == &sharded && tells_gpus_apart(line);
     }
     for (struct shard_gpu *whole = layout->gpus; whole < layout->gpus + layout->count; whole++) {
         const struct shard_gpu *divided = gpu_with_file(&sharded, whole->file);
         whole->shards = divided ? divided->shards : 0;
     }
+    if (!has_own_counts)
+        spread_evenly(layout);
     return 0;
 }
 

@@ -11,7 +11,10 @@ struct shard_gpu {
 struct shard_layout {
     unsigned count;
     struct shard_gpu gpus[MOST_CARDS];
+    bool counts_are_ignored; /* those of gres.conf, by the controller, whose counts these are */
 };
+
+uint32_t layout_shard_count(const struct shard_layout *layout);
 
 /* Reads what `slurmd -G` prints, and changes the text. */
 int layout_parse(char *text, struct shard_layout *layout, struct error *error);

@@ -9,6 +9,8 @@
 #include <stdio.h>
 #include <strings.h>
 
+#define REMEDY "; restart slurmctld and slurmd"
+
 static int read_setting(const struct conf_entry *entry, void *context, struct error *error)
 {
     static const char *const enforcers[] = {"auto", "dmem", "supervisor", "library", NULL};
@@ -95,7 +97,7 @@ int node_survey(char **slurmd, const char *config, struct node *node, struct err
     if (config_read(config, "slurm", read_setting, node, error) < 0 ||
         layout_ask_slurmd(slurmd, &node->layout, error) < 0)
         return -1;
-    if (!node_shard_count(node))
+    if (!layout_shard_count(&node->layout))
         return 0;
     node->slurm_holds_memory = slurm_holds_memory();
     if (inventory_read_all(NULL, &node->inventory, &told_for_each_gpu) < 0)
@@ -107,14 +109,6 @@ int node_survey(char **slurmd, const char *config, struct node *node, struct err
     return divide_cards(node, config, error);
 }
 
-uint32_t node_shard_count(const struct node *node)
-{
-    uint32_t count = 0;
-    for (unsigned i = 0; i < node->layout.count; i++)
-        count += node->layout.gpus[i].shards;
-    return count;
-}
-
 bool node_is_complete(const struct node *node)
 {
     for (unsigned i = 0; i < node->layout.count; i++)
@@ -123,14 +117,19 @@ bool node_is_complete(const struct node *node)
     return true;
 }
 
-static int check_gpu(const struct node *node, unsigned index, uint32_t shards, struct error *error)
+static int check_gpu(const struct node *node, unsigned index, const struct allocation *allocation,
+                     struct error *error)
 {
     const struct shard_gpu *gpu = &node->layout.gpus[index];
+    uint32_t shards = allocation->shards[index];
+    uint32_t of = allocation->of[index];
     if (index >= node->layout.count || shards > gpu->shards)
-        return error_set(error, EINVAL,
-                         "the controller gave %u shards of GPU %u, where slurmd has %u; restart slurmd, and "
-                         "list the GPUs with shards first in gres.conf",
+        return error_set(error, EINVAL, "the controller gave %u shards of GPU %u, where slurmd has %u" REMEDY,
                          shards, index, gpu->shards);
+    if (of && of != gpu->shards)
+        return error_set(error, EINVAL,
+                         "the controller divides GPU %u into %u shards, and slurmd into %u" REMEDY, index, of,
+                         gpu->shards);
     if (strchr(gpu->file, ',') ||
         (node->card_of_gpu[index] >= 0 && node->inventory.cards[node->card_of_gpu[index]].is_mig))
         return error_set(error, ENOTSUP, "%s is a MIG device, whose shards cannot be limited", gpu->file);
@@ -147,7 +146,7 @@ int node_put_limits(const struct node *node, const struct allocation *allocation
     for (unsigned i = 0; i < MOST_CARDS; i++) {
         if (!allocation->shards[i])
             continue;
-        if (check_gpu(node, i, allocation->shards[i], error) < 0)
+        if (check_gpu(node, i, allocation, error) < 0)
             return -1;
         const struct card *card = &node->inventory.cards[node->card_of_gpu[i]];
         uint64_t shards = MIN(allocation->shards[i], most);

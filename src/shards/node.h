@@ -21,8 +21,6 @@ struct node {
 /* `slurmd` is that daemon's command line, and `config` is as for config_read. */
 int node_survey(char **slurmd, const char *config, struct node *node, struct error *error);
 
-uint32_t node_shard_count(const struct node *node);
-
 /* Whether each GPU with shards was found, and has a known size. */
 bool node_is_complete(const struct node *node);
 

@@ -79,6 +79,19 @@ UNIT_TEST(slurmd_s_listing_gives_each_gpu_its_shards_in_order)
     assert_int_equal(layout.gpus[1].shards, 8);
 }
 
+UNIT_TEST(shards_with_no_type_and_no_cores_are_spread_evenly_as_the_controller_does)
+{
+    char text[] = "Gres Name=shard Type=(null) Count=9 Index=0 ID=1 File=/dev/nvidia0 (null)\n"
+                  "Gres Name=gpu Type=(null) Count=1 Index=0 ID=2 File=/dev/nvidia0 (null)\n"
+                  "Gres Name=gpu Type=(null) Count=1 Index=1 ID=2 File=/dev/nvidia1 (null)\n";
+    struct shard_layout layout;
+    struct error error;
+    assert_int_equal(layout_parse(text, &layout, &error), 0);
+    assert_int_equal(layout.gpus[0].shards, 4);
+    assert_int_equal(layout.gpus[1].shards, 5);
+    assert_true(layout.counts_are_ignored);
+}
+
 UNIT_TEST(a_node_s_name_is_found_among_slurmd_s_options)
 {
     assert_string_equal(slurmd_node_name((char *[]){"slurmd", "--systemd", "-DvN", "n1", "-c", NULL}), "n1");
@@ -86,7 +99,8 @@ UNIT_TEST(a_node_s_name_is_found_among_slurmd_s_options)
 }
 
 static const struct node node = {
-    .layout = {4, {{"/dev/nvidia0", 3}, {"/dev/nvidia1", 200}, {"/dev/nvidia2", 0}, {"/dev/odd", 4}}},
+    .layout = {.count = 4,
+               .gpus = {{"/dev/nvidia0", 3}, {"/dev/nvidia1", 200}, {"/dev/nvidia2", 0}, {"/dev/odd", 4}}},
     .card_of_gpu = {0, 1, -1, -1},
     .shard_bytes = {GIBS(20), GIBS(1)},
     .inventory = {.count = 2, .cards = {{.memory.uuid = {{1}}}, {.memory.uuid = {{2}}}}},
@@ -96,7 +110,7 @@ UNIT_TEST(a_step_s_count_is_capped_by_the_job_s_on_each_gpu)
 {
     struct ledger_header slice = {0};
     struct error error;
-    assert_int_equal(node_put_limits(&node, &(struct allocation){{3, 1}}, 2, &slice, &error), 0);
+    assert_int_equal(node_put_limits(&node, &(struct allocation){.shards = {3, 1}}, 2, &slice, &error), 0);
     assert_int_equal(slice.gpus[0].memory_limit, GIBS(40));
     assert_int_equal(slice.gpus[0].compute_percent, 66);
     assert_int_equal(slice.gpus[1].memory_limit, GIBS(1));
@@ -108,10 +122,11 @@ UNIT_TEST(an_allocation_that_does_not_fit_the_node_is_refused)
     static const struct {
         struct allocation allocation;
         const char *reason;
-    } cases[] = {{{{4}}, "4 shards of GPU 0, where slurmd has 3"},
-                 {{{0, 0, 1}}, "1 shards of GPU 2, where slurmd has 0"},
-                 {{{0, 0, 0, 1}}, "/dev/odd is none of the cards"},
-                 {{{0, 0, 0, 0, 1}}, "GPU 4"}};
+    } cases[] = {{{.shards = {4}}, "4 shards of GPU 0, where slurmd has 3"},
+                 {{.shards = {0, 0, 1}}, "1 shards of GPU 2, where slurmd has 0"},
+                 {{.shards = {0, 0, 0, 1}}, "/dev/odd is none of the cards"},
+                 {{.shards = {0, 0, 0, 0, 1}}, "GPU 4"},
+                 {{{1}, {4}}, "GPU 0 into 4 shards, and slurmd into 3"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct ledger_header slice = {0};
         struct error error;
@@ -128,6 +143,7 @@ int main(void)
         cmocka_unit_test(shards_that_cannot_be_placed_are_an_error),
         cmocka_unit_test(a_node_s_shards_are_added_up_over_their_types),
         cmocka_unit_test(slurmd_s_listing_gives_each_gpu_its_shards_in_order),
+        cmocka_unit_test(shards_with_no_type_and_no_cores_are_spread_evenly_as_the_controller_does),
         cmocka_unit_test(a_node_s_name_is_found_among_slurmd_s_options),
         cmocka_unit_test(a_step_s_count_is_capped_by_the_job_s_on_each_gpu),
         cmocka_unit_test(an_allocation_that_does_not_fit_the_node_is_refused),

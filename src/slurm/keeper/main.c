@@ -41,8 +41,11 @@ static int survey(char **slurmd, const char *config)
     for (unsigned i = 0; i < node.layout.count; i++)
         if (node.layout.gpus[i].shards)
             print_gpu(&node, i);
-    if (!node_shard_count(&node))
+    if (!layout_shard_count(&node.layout))
         puts("this node has no shards");
+    if (node.layout.counts_are_ignored)
+        puts(
+            "warning: Slurm ignores the counts in gres.conf and spreads the shards evenly; give them a Type");
     if (node.slurm_holds_memory)
         puts("memory is left to Slurm's ConstrainDeviceMemory");
     return 0;

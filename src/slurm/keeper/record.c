@@ -45,7 +45,8 @@ int record_write(const char *name, const struct node *node, struct error *error)
     struct iovec parts[] = {{(void *)stamp, sizeof stamp}, {(void *)node, sizeof *node}};
     scoped_fd int fd = open(draft.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     errno = fd < 0 ? errno : ENOSPC; /* what a short write means */
-    if (fd < 0 || (node_shard_count(node) && writev(fd, parts, 2) != sizeof stamp + sizeof *node) ||
+    if (fd < 0 ||
+        (layout_shard_count(&node->layout) && writev(fd, parts, 2) != sizeof stamp + sizeof *node) ||
         rename(draft.text, path.text) < 0)
         return error_errno(error, "cannot write %s", path.text);
     return 0;

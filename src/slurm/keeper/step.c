@@ -57,7 +57,7 @@ static int plan_level(struct step *step, const struct allocation *allocation, ui
 static int plan_levels(struct step *step, struct error *error)
 {
     struct allocation allocation;
-    uint32_t surveyed = node_shard_count(&step->node);
+    uint32_t surveyed = layout_shard_count(&step->node.layout);
     if (step->order.node_shards && step->order.node_shards != surveyed)
         return error_set(
             error, ESTALE,

@@ -51,15 +51,15 @@ ReturnToService=2
 KillWait=2
 GresTypes=gpu,shard
 NodeName=n1 NodeAddr=127.0.0.1 Port=17001 CPUs=16 Gres=gpu:2,shard:8
-NodeName=n2 NodeAddr=127.0.0.1 Port=17002 CPUs=16 Gres=gpu:2,shard:8
+NodeName=n2 NodeAddr=127.0.0.1 Port=17002 CPUs=16 Gres=gpu:big:2,shard:big:8
 PartitionName=first Nodes=n1 Default=yes
 PartitionName=both Nodes=n1,n2
 """
 GRES_CONF = f"""
 NodeName=n1 Name=gpu File={RIG}/gpu[0-1]
 NodeName=n1 Name=shard Count=8
-NodeName=n2 Name=gpu File={RIG}/gpu[2-3]
-NodeName=n2 Name=shard Count=8 File={RIG}/gpu2
+NodeName=n2 Name=gpu Type=big File={RIG}/gpu[2-3]
+NodeName=n2 Name=shard Type=big Count=8 File={RIG}/gpu2
 """
 ENVIRONMENT = {
     "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin",

@@ -213,6 +213,11 @@ class UnderTheSupervisor(Limits, SlurmCase):
         totals = sorted(answer.total for answer in answers(result))
         self.assertEqual(totals, [CARD // 4, CARD // 2], result.stderr)
 
+    def test_a_job_may_have_all_the_typed_shards_of_a_card(self):
+        job = self.step("-p both -w n2 --gres=shard:big:8")
+        (gpu,) = self.slices()[f"slurm-{job.id}"]["gpus"]
+        self.assertEqual((gpu["uuid"], gpu["memory_bytes"]), (uuid(2), CARD << 20))
+
     def test_an_administrators_step_without_an_allocation_is_left_alone(self):
         result = self.command("srun", "--no-allocate", "--nodelist=n1", "echo", "the task ran")
         self.assertEqual(result.stdout, "the task ran\n", result.stderr)
@@ -284,6 +289,18 @@ class Configuration(SlurmCase):
         self.assertIn("/run/rig/gpu1: 4 shards of 15 GiB; dmem excluded", rig.log_of("n1"))
         self.assertEqual(self.limits(), (39 << 30, 50, False))
 
+    def test_a_job_with_shards_on_two_cards(self):
+        if rig.release() < (23, 11):
+            self.skipTest("needs Slurm 23.11")
+        self.assertTrue(rig.start_node("n1"))
+        self.addCleanup(rig.reconfigure)
+        rig.reconfigure(("CR_CPU", "CR_CPU,MULTIPLE_SHARING_GRES_PJ"))
+        job = self.step("--gres=shard:6")
+        limits = [
+            (gpu["uuid"], gpu["memory_bytes"] >> 20) for gpu in self.slices()[f"slurm-{job.id}"]["gpus"]
+        ]
+        self.assertEqual(limits, [(uuid(0), 4 * SHARD), (uuid(1), 2 * SHARD)])
+
     def test_a_mistake_stops_slurmd_with_its_line(self):
         self.assertFalse(rig.start_node("n1", "[slurm]\ncompute = bursty\n"))
         self.assertIn("gpuslice.conf:2: compute takes burst, fixed or off, not 'bursty'", rig.log_of("n1"))
@@ -306,7 +323,7 @@ class Configuration(SlurmCase):
         self.addCleanup(rig.reconfigure)
         rig.reconfigure(
             ("n1 Name=shard Count=8", "n1 Name=shard Count=16"),
-            ("17001 CPUs=16 Gres=gpu:2,shard:8", "17001 CPUs=16 Gres=gpu:2,shard:16"),
+            ("shard:8", "shard:16"),
         )
         result = self.srun("--gres=shard:1", CLIENT, "view")
         if rig.release() < (23, 11):
@@ -314,6 +331,17 @@ class Configuration(SlurmCase):
             self.assertTrue(rig.start_node("n1"))
             result = self.srun("--gres=shard:1", CLIENT, "view")
         self.assertEqual([answer.total for answer in answers(result)], [SHARD // 2], result.stderr)
+
+    def test_counts_that_the_controller_ignores_do_not_oversubscribe_a_card(self):
+        self.assertTrue(rig.start_node("n1"))
+        self.addCleanup(rig.reconfigure)
+        uneven = f"n1 Name=shard Count=2 File={RIG}/gpu0\nNodeName=n1 Name=shard Count=6 File={RIG}/gpu1"
+        rig.reconfigure(("n1 Name=shard Count=8", uneven))
+        self.assertTrue(rig.start_node("n1"))
+        self.assertIn("warning: Slurm ignores the counts in gres.conf", rig.log_of("n1"))
+        for job in [self.step("--gres=shard:2") for _ in range(2)]:
+            (gpu,) = self.slices()[f"slurm-{job.id}"]["gpus"]
+            self.assertEqual((gpu["uuid"], gpu["memory_bytes"]), (uuid(0), CARD // 2 << 20))
 
     def test_under_yama_the_library_holds_the_limit(self):
         yama = "mount -n -t tmpfs none /proc/sys/kernel; mkdir /proc/sys/kernel/yama; "
