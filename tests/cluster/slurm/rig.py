@@ -139,17 +139,25 @@ def release():
     return tuple(int(part) for part in output("sinfo", "--version").split()[1].split(".")[:2])
 
 
-def reconfigure(*replacements):
-    """Changes the first configuration. Only the controller is restarted, which a change of GRES needs."""
+def write_configuration(*replacements):
     for name, text in (("slurm.conf", SLURM_CONF), ("gres.conf", GRES_CONF)):
         for old, new in replacements:
             text = text.replace(old, new)
         (RIG / name).write_text(text)
+
+
+def restart_controller():
     stop("slurmctld")
     start("slurmctld", "slurmctld", "-D", "-c")
-    wait_for(lambda: "UP" in output("scontrol", "ping"), "the controller answers")
-    output("scontrol", "reconfigure")
-    wait_for(lambda: output("sinfo", "-hp", "both", "-o", "%T") == "idle", "the nodes are idle")
+    wait_for(lambda: output("sinfo", "-hn", "n2", "-p", "both", "-o", "%T") == "idle", "n2 is idle")
+
+
+def restart_with(*replacements):
+    """Restarts the controller and n1, with the first configuration so changed."""
+    stop("n1")
+    write_configuration(*replacements)
+    restart_controller()
+    assert start_node("n1"), logs()
 
 
 class SlurmCase(Case):

@@ -289,18 +289,6 @@ class Configuration(SlurmCase):
         self.assertIn("/run/rig/gpu1: 4 shards of 15 GiB; dmem excluded", rig.log_of("n1"))
         self.assertEqual(self.limits(), (39 << 30, 50, False))
 
-    def test_a_job_with_shards_on_two_cards(self):
-        if rig.release() < (23, 11):
-            self.skipTest("needs Slurm 23.11")
-        self.assertTrue(rig.start_node("n1"))
-        self.addCleanup(rig.reconfigure)
-        rig.reconfigure(("CR_CPU", "CR_CPU,MULTIPLE_SHARING_GRES_PJ"))
-        job = self.step("--gres=shard:6")
-        limits = [
-            (gpu["uuid"], gpu["memory_bytes"] >> 20) for gpu in self.slices()[f"slurm-{job.id}"]["gpus"]
-        ]
-        self.assertEqual(limits, [(uuid(0), 4 * SHARD), (uuid(1), 2 * SHARD)])
-
     def test_a_mistake_stops_slurmd_with_its_line(self):
         self.assertFalse(rig.start_node("n1", "[slurm]\ncompute = bursty\n"))
         self.assertIn("gpuslice.conf:2: compute takes burst, fixed or off, not 'bursty'", rig.log_of("n1"))
@@ -317,31 +305,6 @@ class Configuration(SlurmCase):
         self.assertTrue(rig.start_node("n1", "[slurm]\ncompute = off\n"))
         os.unlink("/run/gpuslice-slurm/node-n1")
         self.assertEqual(self.limits(), (2 * SHARD << 20, None, False))
-
-    def test_shards_that_change_under_slurmd_are_never_of_the_old_size(self):
-        self.assertTrue(rig.start_node("n1"))
-        self.addCleanup(rig.reconfigure)
-        rig.reconfigure(
-            ("n1 Name=shard Count=8", "n1 Name=shard Count=16"),
-            ("shard:8", "shard:16"),
-        )
-        result = self.srun("--gres=shard:1", CLIENT, "view")
-        if rig.release() < (23, 11):
-            self.assertRegex(result.stderr, "has 16 shards on n1, and slurmd had 8 .*; restart slurmd")
-            self.assertTrue(rig.start_node("n1"))
-            result = self.srun("--gres=shard:1", CLIENT, "view")
-        self.assertEqual([answer.total for answer in answers(result)], [SHARD // 2], result.stderr)
-
-    def test_counts_that_the_controller_ignores_do_not_oversubscribe_a_card(self):
-        self.assertTrue(rig.start_node("n1"))
-        self.addCleanup(rig.reconfigure)
-        uneven = f"n1 Name=shard Count=2 File={RIG}/gpu0\nNodeName=n1 Name=shard Count=6 File={RIG}/gpu1"
-        rig.reconfigure(("n1 Name=shard Count=8", uneven))
-        self.assertTrue(rig.start_node("n1"))
-        self.assertIn("warning: Slurm ignores the counts in gres.conf", rig.log_of("n1"))
-        for job in [self.step("--gres=shard:2") for _ in range(2)]:
-            (gpu,) = self.slices()[f"slurm-{job.id}"]["gpus"]
-            self.assertEqual((gpu["uuid"], gpu["memory_bytes"]), (uuid(0), CARD // 2 << 20))
 
     def test_under_yama_the_library_holds_the_limit(self):
         yama = "mount -n -t tmpfs none /proc/sys/kernel; mkdir /proc/sys/kernel/yama; "
@@ -377,6 +340,48 @@ class Configuration(SlurmCase):
             "memory is left to Slurm", self.command(*survey, SLURM_CONF=f"{newer}/slurm.conf").stdout
         )
         self.assertEqual(self.limits(), (None, 50, True))
+
+
+class OtherDivisions(SlurmCase):
+    @classmethod
+    def tearDownClass(cls):
+        rig.restart_with()
+
+    def test_counts_that_the_controller_ignores_do_not_oversubscribe_a_card(self):
+        uneven = f"n1 Name=shard Count=2 File={RIG}/gpu0\nNodeName=n1 Name=shard Count=6 File={RIG}/gpu1"
+        rig.restart_with(("n1 Name=shard Count=8", uneven))
+        self.assertIn("warning: Slurm ignores the counts in gres.conf", rig.log_of("n1"))
+        for job in [self.step("--gres=shard:2") for _ in range(2)]:
+            (gpu,) = self.slices()[f"slurm-{job.id}"]["gpus"]
+            self.assertEqual((gpu["uuid"], gpu["memory_bytes"]), (uuid(0), CARD // 2 << 20))
+
+    def test_shards_that_change_under_slurmd_are_never_of_the_old_size(self):
+        rig.restart_with()
+        rig.write_configuration(
+            ("n1 Name=shard Count=8", "n1 Name=shard Count=16"),
+            ("shard:8", "shard:16"),
+        )
+        loads = rig.log_of("n1").count("CPU frequency setting")
+        rig.daemons["n1"].send_signal(signal.SIGHUP)
+        wait_for(lambda: rig.log_of("n1").count("CPU frequency setting") > loads, "slurmd reconfigures")
+        rig.restart_controller()
+        wait_for(lambda: output("sinfo", "-hp", "first", "-o", "%T") == "idle", "n1 is idle")
+        result = self.srun("--gres=shard:1", CLIENT, "view")
+        if rig.release() < (23, 11):
+            self.assertRegex(result.stderr, "has 16 shards on n1, and slurmd had 8 .*; restart slurmd")
+            self.assertTrue(rig.start_node("n1"))
+            result = self.srun("--gres=shard:1", CLIENT, "view")
+        self.assertEqual([answer.total for answer in answers(result)], [SHARD // 2], result.stderr)
+
+    def test_a_job_with_shards_on_two_cards(self):
+        if rig.release() < (23, 11):
+            self.skipTest("needs Slurm 23.11")
+        rig.restart_with(("CR_CPU", "CR_CPU,MULTIPLE_SHARING_GRES_PJ"))
+        job = self.step("--gres=shard:6")
+        limits = [
+            (gpu["uuid"], gpu["memory_bytes"] >> 20) for gpu in self.slices()[f"slurm-{job.id}"]["gpus"]
+        ]
+        self.assertEqual(limits, [(uuid(0), 4 * SHARD), (uuid(1), 2 * SHARD)])
 
 
 if __name__ == "__main__":
