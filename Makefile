@@ -56,7 +56,12 @@ test-packages: package
 	@scripts/install-packages.sh git:git debootstrap:
 	@scripts/run-tests.sh $(BUILD) --label-regex packages
 
-install: all
+# Under sudo, root would leave files in the user's build folder that the user's next make cannot replace.
+as_builder = $(if $(filter $(SUDO_UID),$(shell stat -c %u $(BUILD) 2>/dev/null)),setpriv --reuid=$(SUDO_UID) \
+	--regid=$(SUDO_GID) --init-groups)
+
+install:
+	@$(as_builder) $(MAKE) all
 	@scripts/install.sh $(BUILD) "$(PREFIX)" "$(DESTDIR)"
 
 package:

@@ -91,8 +91,8 @@ class Contents(Case):
 
 class MakeInstall(Contents):
     def install(self, *settings, **environment):
-        # -o all: the build is done, and other tests are running it.
-        make = ["make", "-C", SOURCE, "-o", "all", "install", f"BUILD={BUILD}", *settings]
+        # MAKE=true: the build is done, and other tests are running it.
+        make = ["make", "-C", SOURCE, "MAKE=true", "install", f"BUILD={BUILD}", *settings]
         self.output("sh", "-c", 'umask 077; exec "$@"', "sh", *make, MAKEFLAGS="", **environment)
 
     def test_everything_goes_under_destdir_and_names_only_the_prefix(self):
