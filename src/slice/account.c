@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/auxv.h>
 #include <sys/utsname.h>
 
 void account_close(struct account *account)
@@ -74,6 +75,8 @@ int account_open_own(struct account *account, const char *folder, struct error *
     char admin[LEDGER_PATH_SIZE];
     char pinned[LEDGER_PATH_SIZE];
     find_pinned_slice("", pinned);
+    if (pinned[0] && getauxval(AT_SECURE))
+        return error_set(error, EPERM, "a setuid program may not use a ledger that the job's user can write");
     folder = folder ? folder : secure_getenv(SLICE_VARIABLE);
     if (account_open(account, folder ? folder : "", error) < 0)
         return error->code == ENOENT ? explain_missing_slice(folder, error) : -1;

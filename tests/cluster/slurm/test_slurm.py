@@ -2,9 +2,11 @@
 
 import concurrent.futures
 import os
+import shutil
 import signal
 import subprocess
 import urllib.request
+from pathlib import Path
 
 import rig
 from harness import CARD, CONTEXT, OUT_OF_MEMORY, Process, answers, as_user, codes, uuid
@@ -139,6 +141,15 @@ class Limits:
         ((keeper, _),) = self.keepers()
         Process(self, keeper).kill()
         self.assertNotEqual(job.client(program=CLIENT).attempt(f"alloc plain {SHARD}"), 0)
+
+    def test_a_setuid_program_is_refused_the_gpu(self):
+        program = Path(shutil.copy(BUILD / "raw-client-dynamic", RIG / "setuid-client"))
+        self.addCleanup(program.unlink)
+        self.assertEqual(codes(self.srun("--gres=shard:1", program, "alloc plain 2")), [0])
+        program.chmod(0o4755)
+        result = self.srun("--gres=shard:1", program, "alloc plain 2")
+        self.assertNotIn(0, codes(result))
+        self.assertIn("the GPU is refused", result.stderr)
 
     def test_gpuslice_run_narrows_a_step(self):
         self.assert_gets(SHARD // 2, "--gres=shard:1", GPUSLICE, "run", "--memory", "50%", "--")
