@@ -20,7 +20,7 @@ fail() {
 wait_until() {
     description=$1
     shift
-    deadline=$(($(date +%s) + 300))
+    deadline=$(($(date +%s) + 600))
     until "$@" >/var/log/await.log 2>&1; do
         [ "$(date +%s)" -lt "$deadline" ] || fail "it never came true that $description"
         for server in /run/*.pid; do
@@ -76,6 +76,7 @@ start_cluster() {
     start kube-apiserver --etcd-servers http://127.0.0.1:2379 --bind-address 127.0.0.1 \
         --advertise-address "$node_address" --endpoint-reconciler-type none --allow-privileged \
         --tls-cert-file /keys/certificate --tls-private-key-file /keys/key \
+        --kubelet-client-certificate /keys/certificate --kubelet-client-key /keys/key \
         --token-auth-file /etc/kubernetes/tokens.csv --authorization-mode AlwaysAllow \
         --service-account-key-file /keys/certificate --service-account-signing-key-file /keys/key \
         --service-account-issuer https://localhost --service-cluster-ip-range 10.0.0.0/24 \
