@@ -14,7 +14,7 @@ needs_of() {
     test) echo libcmocka-dev:cmocka.h binutils:readelf python3:python3 util-linux:setpriv tmux:tmux \
         musl-tools:musl-gcc bash-completion: zsh:zsh mandoc:mandoc python3-fusepy: ;;
     lint) echo git:git clang:clang clang-format:clang-format clang-tidy:clang-tidy libclang-rt-dev: \
-        shellcheck:shellcheck mypy:mypy ;;
+        shellcheck:shellcheck mypy:mypy libvulkan-dev:vulkan/vulkan.h ;;
     package) echo dpkg-dev:dpkg-shlibdeps file:file patchelf:patchelf ;;
     guest) echo qemu-system-x86:qemu-system-x86_64 busybox-static: cpio:cpio ;;
     arm64) echo gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc libc6-dev-arm64-cross: qemu-user:qemu-aarch64 ;;
