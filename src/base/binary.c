@@ -62,6 +62,6 @@ bool binary_contains(const char *path, const char *text)
 
 bool is_limiting_library(const char *path)
 {
-    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    const char *name = basename(path);
     return strstr(name, "libgpuslice.so") == name || strstr(name, "libvgpu.so") == name;
 }

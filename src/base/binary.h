@@ -2,6 +2,8 @@
 #pragma once
 #include <stdbool.h>
 
+#define PRELOAD_FILE "/etc/ld.so.preload"
+
 enum binary_kind {
     BINARY_UNREADABLE,
     BINARY_NOT_ELF,

@@ -74,6 +74,15 @@ char **options_read(char **arguments, const struct option *options, const char *
     return arguments;
 }
 
+bool options_read_all(char **arguments, const struct option *options, const char *usage, const char *advice,
+                      int *status)
+{
+    char **rest = options_read(arguments, options, usage, status);
+    if (rest && *rest)
+        log_line("unexpected '%s'; %s", *rest, advice);
+    return rest && !*rest;
+}
+
 int exit_status_of(int result, struct error *error)
 {
     if (result == 0 && (fflush(stdout) != 0 || ferror(stdout)))

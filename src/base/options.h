@@ -20,6 +20,11 @@ struct option {
  * `usage` starts "Usage: PROGRAM". The shells' completions read its lines "  --option VALUE  meaning". */
 char **options_read(char **arguments, const struct option *options, const char *usage, int *status);
 
+/* For a command that takes nothing but options: another word is refused, with `advice`. Returns false where
+ * options_read would return NULL. */
+bool options_read_all(char **arguments, const struct option *options, const char *usage, const char *advice,
+                      int *status);
+
 /* The status that a program ends with, once its work has returned 0 or -1. Logs the failure, and counts lost
  * output as one. */
 int exit_status_of(int result, struct error *error);

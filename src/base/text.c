@@ -167,6 +167,13 @@ static size_t edit_distance(const char *from, const char *to)
     return row[to_length];
 }
 
+bool text_is_among(const char *word, const char *const *list)
+{
+    while (*list && strcmp(*list, word) != 0)
+        list++;
+    return *list != NULL;
+}
+
 static const char *without_dashes(const char *word)
 {
     return word + strspn(word, "-");

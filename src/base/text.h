@@ -22,6 +22,9 @@ char *text_lower(char *text);
  * must be the whole text. False when there is no digit or the number overflows. */
 bool text_to_u64(const char *text, unsigned base, uint64_t *value, const char **end);
 
+/* Whether a NULL-terminated list has exactly that word. */
+bool text_is_among(const char *word, const char *const *list);
+
 /* The entry of a NULL-terminated list that `word` abbreviates, or else that the fewest edits turn it into.
  * Leading dashes do not count. NULL if the list is empty. */
 const char *text_nearest(const char *word, const char *const *known);

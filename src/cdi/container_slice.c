@@ -1,6 +1,8 @@
 #include "cdi/container_slice.h"
 
+#include "base/binary.h"
 #include "base/clock.h"
+#include "base/hash.h"
 #include "base/process.h"
 #include "base/size.h"
 #include "cdi/files.h"
@@ -16,9 +18,8 @@ int container_grant(struct ledger_header *limits, const struct gpu_uuid *uuid, c
                     struct error *error)
 {
     struct profile sum = *profile;
-    FOR_EACH_GPU (had, limits) {
-        if (!gpu_uuid_equal(&had->uuid, uuid))
-            continue;
+    const struct ledger_gpu *had = ledger_listed_gpu(limits, uuid);
+    if (had) {
         sum.memory += had->memory_limit;
         sum.compute = MIN(sum.compute + had->compute_percent, 100U);
         sum.burst = (profile->burst || !profile->compute) && (had->burst || !had->compute_percent);
@@ -33,9 +34,7 @@ int container_grant(struct ledger_header *limits, const struct gpu_uuid *uuid, c
 struct slice_folder container_slice_folder(const struct state_folder *state, const char *key)
 {
     struct slice_folder folder;
-    uint64_t hash = UINT64_C(0xcbf29ce484222325);
-    for (; *key; key++)
-        hash = (hash ^ (uint8_t)*key) * UINT64_C(0x100000001b3);
+    uint64_t hash = hash_text(HASH_START, key);
     snprintf(folder.path, sizeof folder.path, "%s/" SLICE_FOLDER_PREFIX "%016" PRIx64, state->path, hash);
     return folder;
 }
@@ -121,7 +120,7 @@ int edits_add_limits(struct edits *edits, const char *files, const char *library
                      const struct ledger_header *limits, struct error *error)
 {
     if (folder_make(files, error) < 0 || edits_add(edits, EDIT_CODE, CONTAINER_LIBRARY, library, error) < 0 ||
-        add_text(edits, files, "ld.so.preload", "/etc/ld.so.preload", CONTAINER_LIBRARY "\n", error) < 0)
+        add_text(edits, files, "ld.so.preload", PRELOAD_FILE, CONTAINER_LIBRARY "\n", error) < 0)
         return -1;
     FOR_EACH_GPU (gpu, limits)
         if (add_limits_of_gpu(edits, files, gpu, error) < 0)

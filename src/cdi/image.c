@@ -28,7 +28,7 @@ static struct path_text path_of_descriptor(int fd)
 static bool loader_reads_preload_file(const char *root)
 {
     scoped_fd int fd = root_open(root, GLIBC_LOADER, O_PATH);
-    return fd >= 0 && binary_contains(path_of_descriptor(fd).text, "/etc/ld.so.preload");
+    return fd >= 0 && binary_contains(path_of_descriptor(fd).text, PRELOAD_FILE);
 }
 
 static struct path_text find_program(const struct bundle *bundle, const char *word)
@@ -131,7 +131,7 @@ int image_check(const struct bundle *bundle, struct error *error)
     if (is_confined_by_selinux(bundle))
         return error_set(error, EACCES,
                          "SELinux would keep the library from it; add --security-opt label=disable");
-    if (check_library(root, error) < 0 || check_folders_above(root, "/etc/ld.so.preload", error) < 0)
+    if (check_library(root, error) < 0 || check_folders_above(root, PRELOAD_FILE, error) < 0)
         return -1;
     return check_folders_above(root, CONTAINER_LIBRARY, error);
 }

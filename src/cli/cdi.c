@@ -68,14 +68,12 @@ int verb_cdi(char **arguments)
     bool known = *arguments && strcmp(*arguments, "generate") == 0;
     struct error error;
     int status;
-    char **rest = options_read(arguments + known, options, usage, &status);
-    if (!rest)
+    if (!options_read_all(arguments + known, options, usage, "write gpuslice cdi generate [OPTION]...",
+                          &status))
         return status;
-    if (*rest)
-        log_line("unexpected '%s'; write gpuslice cdi generate [OPTION]...", *rest);
-    else if (!known)
+    if (!known) {
         log_line("say what to do: gpuslice cdi generate [OPTION]...");
-    if (*rest || !known)
         return EXIT_OUR_FAILURE;
+    }
     return generate(root, config, output, &error) < 0 ? fail(&error) : 0;
 }

@@ -80,15 +80,6 @@ static int check_room(const struct hook *hook, const struct registry *registry, 
     return 0;
 }
 
-static bool may_yet_be_refused(const struct registry *registry, const struct ledger *self)
-{
-    for (size_t i = 0; i < registry->count; i++)
-        if (registry->slices[i]->header->phase == PHASE_CLAIMING &&
-            slice_has_precedence(registry->slices[i], self))
-            return true;
-    return false;
-}
-
 static int take_place_on_cards(struct hook *hook, struct ledger *self, struct error *error)
 {
     uint64_t began = clock_now();
@@ -101,7 +92,7 @@ static int take_place_on_cards(struct hook *hook, struct ledger *self, struct er
             self->header->phase = PHASE_ADMITTED;
             return 0;
         }
-        if (may_yet_be_refused(&registry, self) && clock_now() - began < RIVAL_PATIENCE) {
+        if (has_undecided_rival(&registry, self, false) && clock_now() - began < RIVAL_PATIENCE) {
             clock_sleep(RIVAL_POLL);
             continue;
         }

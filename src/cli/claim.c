@@ -26,18 +26,6 @@ static const struct ledger *find_namesake(const struct registry *registry, const
     return NULL;
 }
 
-static bool has_undecided_rival(const struct registry *registry, const struct ledger *self,
-                                bool only_ticketless)
-{
-    for (size_t i = 0; i < registry->count; i++) {
-        const struct ledger *other = registry->slices[i];
-        if (other->header->phase == PHASE_CLAIMING && slice_has_precedence(other, self) &&
-            !(only_ticketless && other->header->ticket))
-            return true;
-    }
-    return false;
-}
-
 static bool is_roomier(struct room a, struct room b)
 {
     return a.left.memory != b.left.memory ? a.left.memory > b.left.memory : a.left.compute > b.left.compute;

@@ -108,13 +108,8 @@ int verb_devices(char **arguments)
         {"--root", OPTION_VALUE, &root}, {"--json", OPTION_SWITCH, &as_json}, {0}};
     struct error error;
     int status;
-    char **rest = options_read(arguments, options, usage, &status);
-    if (!rest)
+    if (!options_read_all(arguments, options, usage, "name another root with --root DIR", &status))
         return status;
-    if (*rest) {
-        log_line("unexpected '%s'; name another root with --root DIR", *rest);
-        return EXIT_OUR_FAILURE;
-    }
     json_t *devices = list_devices(root, &error);
     if (!devices)
         return fail(&error);

@@ -51,13 +51,8 @@ int verb_doctor(char **arguments)
                                      {0}};
     int status;
     uint64_t pid = 0;
-    char **rest = options_read(arguments, options, usage, &status);
-    if (!rest)
+    if (!options_read_all(arguments, options, usage, "name a process with --pid PID", &status))
         return status;
-    if (*rest) {
-        log_line("unexpected '%s'; name a process with --pid PID", *rest);
-        return EXIT_OUR_FAILURE;
-    }
     if (pid_text && (!text_to_u64(pid_text, 10, &pid, NULL) || pid == 0 || pid > INT_MAX)) {
         log_line("--pid takes a process's number, not '%s'", pid_text);
         return EXIT_OUR_FAILURE;

@@ -3,6 +3,7 @@
 #include "base/binary.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/text.h"
 
 #include <stdio.h>
 #include <sys/stat.h>
@@ -21,24 +22,12 @@ static const struct {
     {"tmux", "the running tmux server", "use gpuslice run inside the tmux window"},
 };
 
-static const char *base_name(const char *path)
-{
-    return strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
-}
-
-static bool is_among(const char *word, const char *const *list)
-{
-    while (*list && strcmp(*list, word) != 0)
-        list++;
-    return *list != NULL;
-}
-
 /* Looks past the likes of `env A=1 nice -n 5`. */
 static const char *real_program(char **command)
 {
     static const char *const wrappers[] = {"env",     "nice",   "nohup",  "time",
                                            "timeout", "setsid", "stdbuf", NULL};
-    while (command[1] && is_among(base_name(*command), wrappers))
+    while (command[1] && text_is_among(basename(*command), wrappers))
         do
             command++;
         while (command[1] && (strchr("-0123456789", (*command)[0]) || strchr(*command, '=')));
@@ -77,7 +66,7 @@ void warn_of_escapes(char **command, const struct ledger_header *slice)
 {
     static const char *const setuid_users[] = {"podman", "apptainer", "singularity", NULL};
     const char *program = real_program(command);
-    const char *name = base_name(program);
+    const char *name = basename(program);
     bool supervised = slice->enforcer == ENFORCER_SUPERVISOR;
     for (size_t i = 0; i < COUNT_OF(handovers); i++)
         if (strcmp(name, handovers[i].program) == 0 && (strcmp(name, "tmux") != 0 || tmux_is_running()))
@@ -89,7 +78,7 @@ void warn_of_escapes(char **command, const struct ledger_header *slice)
     if (!find_on_path(program, path) || file_info_at(path, &info) < 0)
         return;
     bool is_setuid = (info.mode & S_ISUID) && info.owner != geteuid();
-    if (supervised && geteuid() != 0 && (is_setuid || is_among(name, setuid_users)))
+    if (supervised && geteuid() != 0 && (is_setuid || text_is_among(name, setuid_users)))
         log_line("warning: %s may need setuid, which the supervisor rules out; use gpuslice run inside it",
                  name);
     else if ((!supervised || slice->paced) && (is_setuid || cannot_load_library(path)))

@@ -70,8 +70,7 @@ static int plan_identity(struct plan *plan, struct error *error)
     if (name)
         snprintf(header->name, sizeof header->name, "%s", name);
     else
-        snprintf(header->name, sizeof header->name, "%.40s-%d",
-                 strrchr(program, '/') ? strrchr(program, '/') + 1 : program, getpid());
+        snprintf(header->name, sizeof header->name, "%.40s-%d", basename(program), getpid());
     for (char **word = options->command; *word; word++) {
         size_t length = strlen(header->command);
         snprintf(header->command + length, sizeof header->command - length, "%s%s", length ? " " : "", *word);

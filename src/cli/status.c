@@ -121,14 +121,9 @@ int verb_status(char **arguments)
     char *as_json = NULL;
     struct error error;
     int status;
-    char **rest = options_read(arguments, (const struct option[]){{"--json", OPTION_SWITCH, &as_json}, {0}},
-                               usage, &status);
-    if (!rest)
+    if (!options_read_all(arguments, (const struct option[]){{"--json", OPTION_SWITCH, &as_json}, {0}}, usage,
+                          "status lists all slices", &status))
         return status;
-    if (*rest) {
-        log_line("unexpected '%s'; status lists all slices", *rest);
-        return EXIT_OUR_FAILURE;
-    }
     json_t *survey = survey_slices(survey_log_damage, &error);
     if (!survey)
         return fail(&error);

@@ -16,13 +16,8 @@ int verb_top(char **arguments)
     char path[PATH_MAX];
     struct error error;
     int status;
-    char **rest = options_read(arguments, (const struct option[]){{0}}, usage, &status);
-    if (!rest)
+    if (!options_read_all(arguments, (const struct option[]){{0}}, usage, "top shows all slices", &status))
         return status;
-    if (*rest) {
-        log_line("unexpected '%s'; top shows all slices", *rest);
-        return EXIT_OUR_FAILURE;
-    }
     if (find_companion("gpuslice-top", path, &error) == 0) {
         execl(path, path, NULL);
         error_errno(&error, "cannot run %s", path);

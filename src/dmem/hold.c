@@ -30,7 +30,7 @@ void dmem_hold_prepare(struct dmem_hold *hold, const char *cgroup, const struct 
     }
 }
 
-void dmem_hold_close(struct dmem_hold *hold)
+static void close_files(struct dmem_hold *hold)
 {
     close(take_fd(&hold->max));
     close(take_fd(&hold->min));
@@ -39,7 +39,7 @@ void dmem_hold_close(struct dmem_hold *hold)
 
 static int open_files(struct dmem_hold *hold)
 {
-    dmem_hold_close(hold);
+    close_files(hold);
     hold->min = cgroup_open(hold->cgroup, "dmem.min", O_WRONLY);
     hold->current = cgroup_open(hold->cgroup, "dmem.current", O_RDONLY);
     hold->max = cgroup_open(hold->cgroup, "dmem.max", O_RDWR);

@@ -33,5 +33,3 @@ void dmem_hold_follow(struct dmem_hold *hold, const struct ledger_header *slice)
 /* Restores a limit that the kernel has lost, as it does when a driver is reloaded, and reports that.
  * Copies the kernel's limits and use into the slice. */
 void dmem_hold_watch(struct dmem_hold *hold, struct ledger_header *slice, void (*report)(const char *text));
-
-void dmem_hold_close(struct dmem_hold *hold);

@@ -31,16 +31,9 @@ static bool identify(pid_t pid, struct identity *identity)
 static bool is_in_slice(const struct ledger *slice, pid_t pid)
 {
     struct identity inner;
-    uint64_t here = own_pid_namespace();
     identify(pid, &inner);
-    for (uint32_t i = 0; i < ledger_holders_used(slice); i++) {
-        const struct ledger_holder *holder = &slice->file->holders[i];
-        if ((holder->state & HOLDER_LIVE) &&
-            ((holder->pid_namespace == here && holder->pid == pid) ||
-             (holder->pid_namespace == inner.pid_namespace && holder->pid == inner.pid)))
-            return true;
-    }
-    return false;
+    return holders_include(slice, pid, own_pid_namespace()) ||
+           holders_include(slice, (pid_t)inner.pid, inner.pid_namespace);
 }
 
 /* Without a slice, the subject's own. */

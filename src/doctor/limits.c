@@ -1,5 +1,6 @@
 /* Which limits were asked for, and by whom. */
 #include "base/size.h"
+#include "base/text.h"
 #include "doctor/checks.h"
 #include "hami/settings.h"
 #include "slice/admin_slice.h"
@@ -8,13 +9,6 @@
 
 #define MEMORY_VARIABLE "CUDA_DEVICE_MEMORY_LIMIT"
 #define COMPUTE_VARIABLE "CUDA_DEVICE_SM_LIMIT"
-
-static bool is_among(const char *word, const char *const *list)
-{
-    while (*list && strcmp(*list, word) != 0)
-        list++;
-    return *list != NULL;
-}
 
 void check_disable_control(struct examination *exam, struct finding *finding)
 {
@@ -26,9 +20,9 @@ void check_disable_control(struct examination *exam, struct finding *finding)
     const char *value = subject_variable(subject, "CUDA_DISABLE_CONTROL");
     if (!value)
         note(finding, OK, NULL, "CUDA_DISABLE_CONTROL is not set");
-    else if (is_among(value, untruths))
+    else if (text_is_among(value, untruths))
         note(finding, OK, NULL, "CUDA_DISABLE_CONTROL is '%s'", value);
-    else if (!is_among(value, truths))
+    else if (!text_is_among(value, truths))
         note(finding, WARN, fix,
              "CUDA_DISABLE_CONTROL is '%s', which HAMi ignores and Volcano takes for true", value);
     else if (subject->library || subject->supervised)

@@ -6,8 +6,6 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#define PRELOAD_FILE "/etc/ld.so.preload"
-
 /* The supervisor holds memory without it. */
 static void note_without_library(const struct examination *exam, struct finding *finding, const char *fix,
                                  const char *why)

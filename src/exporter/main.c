@@ -120,10 +120,8 @@ struct request {
     char *address, *once, *pod_resources;
 };
 
-static int act(const struct request *request, const char *stray, struct error *error)
+static int act(const struct request *request, struct error *error)
 {
-    if (stray)
-        return error_set(error, EINVAL, "unexpected '%s'; give --listen ADDRESS:PORT or --once", stray);
     if (request->once && request->address)
         return error_set(error, EINVAL, "give --listen or --once, not both");
     if (request->pod_resources && pods_follow(request->pod_resources, error) < 0)
@@ -139,7 +137,9 @@ int main(int argc, char **argv)
                                      {"--pod-resources", OPTION_VALUE, &request.pod_resources},
                                      {0}};
     int status;
-    char **rest = options_read(argv + MIN(argc, 1), options, usage, &status);
     struct error error;
-    return rest ? exit_status_of(act(&request, *rest, &error), &error) : status;
+    if (!options_read_all(argv + MIN(argc, 1), options, usage, "give --listen ADDRESS:PORT or --once",
+                          &status))
+        return status;
+    return exit_status_of(act(&request, &error), &error);
 }

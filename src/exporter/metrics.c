@@ -67,7 +67,7 @@ static void write_label(FILE *out, const char *start, const char *value)
 
 static const char *id_of(const char *folder)
 {
-    const char *name = strrchr(folder, '/') ? strrchr(folder, '/') + 1 : folder;
+    const char *name = basename(folder);
     size_t prefix = strlen(SLICE_FOLDER_PREFIX);
     return strncmp(name, SLICE_FOLDER_PREFIX, prefix) == 0 ? name + prefix : name;
 }

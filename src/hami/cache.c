@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/hash.h"
 #include "base/scope.h"
 #include "hami/container.h"
 #include "slice/locks.h"

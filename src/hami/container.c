@@ -1,6 +1,8 @@
 #include "hami/container.h"
 
+#include "base/binary.h"
 #include "base/file.h"
+#include "base/hash.h"
 #include "base/scope.h"
 
 #include <fcntl.h>
@@ -9,18 +11,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define PRELOAD_FILE "/etc/ld.so.preload"
-
 enum { PATH_SIZE = 96, FIELDS_BEFORE_START_TIME = 20 };
 
 static const char *const places[] = {CONTAINER_PLACES};
-
-uint64_t hash_text(uint64_t seed, const char *text)
-{
-    for (; *text; text++)
-        seed = (seed ^ (uint8_t)*text) * UINT64_C(0x100000001b3);
-    return seed;
-}
 
 /* The numbers of namespaces and devices are reused at once, but a start time is not. */
 static uint64_t hash_of_first_process(void)

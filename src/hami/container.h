@@ -13,5 +13,3 @@ uint64_t container_identity(void);
 /* Only the first record stays. Both do nothing unless /etc/ld.so.preload names this library. */
 void container_write_record(const char *text);
 bool container_read_record(char *text, size_t size);
-
-uint64_t hash_text(uint64_t seed, const char *text);

@@ -82,17 +82,6 @@ static void on_subdevice(struct hami_job *job, struct caller *caller, const stru
                  gpu_uuid_format(&uuid).text);
 }
 
-static bool is_in_job(const struct ledger *ledger, uint32_t pid, uint64_t pid_namespace)
-{
-    for (uint32_t i = 0, used = ledger_holders_used(ledger); i < used; i++) {
-        const struct ledger_holder *holder = &ledger->file->holders[i];
-        if ((holder->state & HOLDER_LIVE) && (uint32_t)holder->pid == pid &&
-            holder->pid_namespace == pid_namespace)
-            return true;
-    }
-    return false;
-}
-
 static void hide_neighbours(struct hami_job *job, const struct rm_control *control)
 {
     struct rm_process_list *list = (struct rm_process_list *)control->parameters;
@@ -104,7 +93,7 @@ static void hide_neighbours(struct hami_job *job, const struct rm_control *contr
     for (uint32_t i = 0; i < list->count; i++) {
         uint32_t pid = list->pids[i];
         list->pids[i] = 0;
-        if (is_in_job(job->ledger, pid, pid_namespace))
+        if (holders_include(job->ledger, (pid_t)pid, pid_namespace))
             list->pids[kept++] = pid;
     }
     list->count = kept;

@@ -70,11 +70,9 @@ static int serve(struct node *node, struct error *error)
     return ending == PLUGIN_FAILED ? -1 : 0;
 }
 
-static int act(const struct request *request, const char *stray, struct error *error)
+static int act(const struct request *request, struct error *error)
 {
     static struct node node;
-    if (stray)
-        return error_set(error, EINVAL, "unexpected '%s'; see --help", stray);
     /* The container engine reads these paths from a working folder of its own. */
     const char *relative = request->files && request->files[0] != '/'               ? "--files-dir"
                            : request->driver_root && request->driver_root[0] != '/' ? "--driver-root"
@@ -104,7 +102,8 @@ int main(int argc, char **argv)
                                      {"--cdi-dir", OPTION_VALUE, &request.cdi},
                                      {0}};
     int status;
-    char **rest = options_read(argv + MIN(argc, 1), options, usage, &status);
     struct error error;
-    return rest ? exit_status_of(act(&request, *rest, &error), &error) : status;
+    if (!options_read_all(argv + MIN(argc, 1), options, usage, "see --help", &status))
+        return status;
+    return exit_status_of(act(&request, &error), &error);
 }

@@ -1,5 +1,6 @@
 #include "podresources/pod_resources.h"
 
+#include "base/hash.h"
 #include "grpc/client.h"
 #include "podresources/pod_resources.pb-c.h"
 
@@ -8,13 +9,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* FNV-1a, with the terminator. */
+/* With the terminator. */
 static uint64_t hash_on(uint64_t hash, const char *text)
 {
-    do
-        hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
-    while (*text++);
-    return hash;
+    return hash_bytes(hash, text, strlen(text) + 1);
 }
 
 /* Devices' names differ only in their last digit, so unmixed hashes of 0 and 3 could add up as 1 and 2. */
@@ -28,7 +26,7 @@ static uint64_t mix(uint64_t hash)
 struct pod_slice_id pod_slice_id_of(const char *resource, char *const *devices, size_t count)
 {
     struct pod_slice_id id;
-    uint64_t start = hash_on(UINT64_C(0xcbf29ce484222325), resource);
+    uint64_t start = hash_on(HASH_START, resource);
     uint64_t sum = 0;
     for (size_t i = 0; i < count; i++)
         sum += mix(hash_on(start, devices[i]));

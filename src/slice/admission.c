@@ -63,6 +63,17 @@ bool slice_has_precedence(const struct ledger *other, const struct ledger *self)
             slice_arrived_before(other, self));
 }
 
+bool has_undecided_rival(const struct registry *registry, const struct ledger *self, bool only_ticketless)
+{
+    for (size_t i = 0; i < registry->count; i++) {
+        const struct ledger *other = registry->slices[i];
+        if (other->header->phase == PHASE_CLAIMING && slice_has_precedence(other, self) &&
+            !(only_ticketless && other->header->ticket))
+            return true;
+    }
+    return false;
+}
+
 struct room room_on_card(const struct registry *registry, const struct card_memory *card,
                          const struct ledger *self)
 {

@@ -31,6 +31,9 @@ struct promise promise_among(const struct registry *registry, struct ledger *sli
  * (NULL), comes after all. */
 bool slice_has_precedence(const struct ledger *other, const struct ledger *self);
 
+/* Whether a slice that comes before `self` may yet be refused. */
+bool has_undecided_rival(const struct registry *registry, const struct ledger *self, bool only_ticketless);
+
 struct room room_on_card(const struct registry *registry, const struct card_memory *card,
                          const struct ledger *self);
 

@@ -101,6 +101,16 @@ void seat_leave(struct seat *seat)
     *seat = (struct seat){0};
 }
 
+bool holders_include(const struct ledger *ledger, pid_t pid, uint64_t pid_namespace)
+{
+    for (uint32_t i = 0, used = ledger_holders_used(ledger); i < used; i++) {
+        const struct ledger_holder *holder = &ledger->file->holders[i];
+        if ((holder->state & HOLDER_LIVE) && holder->pid == pid && holder->pid_namespace == pid_namespace)
+            return true;
+    }
+    return false;
+}
+
 bool holder_can_be_probed(const struct ledger_holder *holder)
 {
     struct file_info node;

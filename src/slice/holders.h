@@ -28,6 +28,9 @@ void seat_leave(struct seat *seat);
 /* NULL once the holder is known to be dead. */
 struct ledger_holder *holder_of_tag(const struct ledger *ledger, uint32_t tag);
 
+/* `pid` is its number in that namespace. */
+bool holders_include(const struct ledger *ledger, pid_t pid, uint64_t pid_namespace);
+
 /* Marks the dead, and says whether there were any. `trusted` is a process known to live, or 0. */
 bool holders_bury_dead(struct ledger *ledger, pid_t trusted);
 

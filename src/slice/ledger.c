@@ -1,6 +1,7 @@
 #include "slice/ledger.h"
 
 #include "base/file.h"
+#include "base/hash.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -287,9 +288,7 @@ int ledger_grow(struct ledger *ledger, _Atomic uint32_t *used, uint32_t seen, co
 
 static uint64_t key_of(const struct gpu_uuid *uuid)
 {
-    uint64_t key = UINT64_C(0xcbf29ce484222325);
-    for (size_t i = 0; i < sizeof uuid->bytes; i++)
-        key = (key ^ uuid->bytes[i]) * UINT64_C(0x100000001b3);
+    uint64_t key = hash_bytes(HASH_START, uuid->bytes, sizeof uuid->bytes);
     return key ? key : 1;
 }
 

@@ -20,17 +20,6 @@ static json_t *json_of_count(uint64_t count)
     return json_integer((json_int_t)MIN(count, (uint64_t)INT64_MAX));
 }
 
-static bool has_process(const struct survey *survey, const struct ledger *slice, pid_t pid)
-{
-    for (uint32_t i = 0; i < ledger_holders_used(slice); i++) {
-        const struct ledger_holder *holder = &slice->file->holders[i];
-        if ((holder->state & HOLDER_LIVE) && holder->pid == pid &&
-            holder->pid_namespace == survey->pid_namespace)
-            return true;
-    }
-    return false;
-}
-
 /* Older drivers give the host's pids. So a stranger counts only if some pid in the list is recognised. */
 static bool has_unpaced_process(const struct survey *survey, const struct card *card)
 {
@@ -40,7 +29,8 @@ static bool has_unpaced_process(const struct survey *survey, const struct card *
         for (size_t i = 0; !found && i < survey->registry.count; i++) {
             struct ledger *slice = survey->registry.slices[i];
             const struct ledger_gpu *gpu = ledger_gpu(slice, &card->memory.uuid);
-            found = gpu && gpu->compute_percent && has_process(survey, slice, card->processes[p]);
+            found = gpu && gpu->compute_percent &&
+                    holders_include(slice, card->processes[p], survey->pid_namespace);
         }
         paced += found;
     }

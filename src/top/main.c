@@ -124,11 +124,7 @@ static int show(void)
 int main(int argc, char **argv)
 {
     int status;
-    char **rest = options_read(argv + MIN(argc, 1), (const struct option[]){{0}}, usage, &status);
-    if (!rest)
-        return status;
-    if (!*rest)
-        return show();
-    log_line("unexpected '%s'; see --help", *rest);
-    return EXIT_OUR_FAILURE;
+    return options_read_all(argv + MIN(argc, 1), (const struct option[]){{0}}, usage, "see --help", &status)
+               ? show()
+               : status;
 }

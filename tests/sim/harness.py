@@ -49,6 +49,19 @@ def as_user(uid):
     return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
 
 
+def run(command, environment, patience=PATIENCE):
+    return subprocess.run(
+        command,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=patience,
+        check=False,
+        cwd="/",
+    )
+
+
 def parse_answer(line):
     code, *pairs = line.split()
     fields = (pair.split("=") for pair in pairs)
@@ -211,16 +224,7 @@ class Case(unittest.TestCase):
         self.state.chmod(0o1777)
 
     def command(self, *words, **environment):
-        return subprocess.run(
-            words,
-            env=self.environment | environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE,
-            check=False,
-            cwd="/",
-        )
+        return run(words, self.environment | environment)
 
     def gpuslice(self, *words, **environment):
         return self.command(*self.user, GPUSLICE, *words, **environment)

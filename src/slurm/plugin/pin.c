@@ -1,5 +1,6 @@
 #include "slurm/plugin/pin.h"
 
+#include "base/binary.h"
 #include "base/file.h"
 #include "slice/account.h"
 
@@ -11,7 +12,6 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-#define PRELOAD_FILE "/etc/ld.so.preload"
 enum { MOST_INNER_MOUNTS = 64 };
 
 struct inner_mounts {

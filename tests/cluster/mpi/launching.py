@@ -27,16 +27,7 @@ def program(name):
 
 
 def run(command, environment):
-    return subprocess.run(
-        command,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-        check=False,
-        cwd="/",
-    )
+    return harness.run(command, environment, PATIENCE)
 
 
 def ranks_of(result):
