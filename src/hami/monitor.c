@@ -2,10 +2,10 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "hami/mirror.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <sys/prctl.h>
 #include <time.h>
 
@@ -62,20 +62,13 @@ static void forget_in_child(void)
 
 static void start_publisher(struct hami_job *job)
 {
-    sigset_t all, before;
-    pthread_t thread;
     if (!published_job) {
         published_job = job;
         pthread_atfork(NULL, NULL, forget_in_child);
         atexit(withdraw_at_exit);
     }
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = pthread_create(&thread, NULL, publish, job);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (!failure)
-        pthread_detach(thread);
-    else if (job->log_level >= HAMI_LOG_WARNINGS)
+    int failure = thread_start_in_background(publish, job);
+    if (failure && job->log_level >= HAMI_LOG_WARNINGS)
         log_line("cannot start a thread (%s): HAMi's monitor may show old figures", strerror(failure));
 }
 

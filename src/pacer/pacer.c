@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "pacer/board.h"
 #include "pacer/policy.h"
 #include "pacer/unmanaged.h"
@@ -9,7 +10,6 @@
 #include <libgen.h>
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -177,17 +177,10 @@ static void *sample(void *argument)
 
 static void start_thread(struct pacer *pacer, void *(*run)(void *))
 {
-    sigset_t all, before;
-    pthread_t thread;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = pthread_create(&thread, NULL, run, pacer);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int failure = thread_start_in_background(run, pacer);
     if (failure)
         log_line("cannot start a thread (%s): the job may get less than its compute share",
                  strerror(failure));
-    else
-        pthread_detach(thread);
 }
 
 static void start(struct pacer *pacer)
