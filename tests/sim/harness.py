@@ -298,6 +298,19 @@ def under_the_supervisor_alone(tests):
     return tests
 
 
+def enter_own_network(ip, *namespaces):
+    """Runs the file again where the only network is loopback, and returns there. Skips it if that fails."""
+    if "TEST_IS_ISOLATED" in os.environ:
+        subprocess.run([ip, "link", "set", "lo", "up"], check=True)
+        return
+    isolation = ["unshare", *(["--map-root-user"] if os.geteuid() else []), "--net", *namespaces]
+    if subprocess.run([*isolation, "true"], check=False).returncode:
+        print("skipped: needs a network namespace")
+        sys.exit(77)
+    command = [*isolation, sys.executable, "-B", *sys.argv]
+    os.execvpe("unshare", command, os.environ | {"TEST_IS_ISOLATED": "1"})
+
+
 def main(*simulator_options):
     if "TEST_IS_SIMULATED" in os.environ:
         unittest.main()

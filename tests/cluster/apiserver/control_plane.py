@@ -4,12 +4,12 @@ import json
 import os
 import secrets
 import subprocess
-import sys
 import tempfile
 import time
 import unittest
 from pathlib import Path
 
+from harness import enter_own_network
 from manifests import tool
 
 ETCD, APISERVER, KUBECTL, OPENSSL, IP = map(tool, ("etcd", "kube-apiserver", "kubectl", "openssl", "ip"))
@@ -95,13 +95,5 @@ class ClusterCase(unittest.TestCase):
 
 
 def main():
-    if "TEST_IS_ISOLATED" in os.environ:
-        subprocess.run([IP, "link", "set", "lo", "up"], check=True)
-        unittest.main()
-    privilege = ["--map-root-user"] if os.geteuid() else []
-    isolation = ["unshare", *privilege, "--net", "--pid", "--kill-child", "--mount-proc"]
-    if subprocess.run([*isolation, "true"], check=False).returncode:
-        sys.exit(77)
-    os.execvpe(
-        "unshare", [*isolation, sys.executable, "-B", *sys.argv], os.environ | {"TEST_IS_ISOLATED": "1"}
-    )
+    enter_own_network(IP, "--pid", "--kill-child", "--mount-proc")
+    unittest.main()

@@ -4,7 +4,6 @@ import importlib.util
 import json
 import os
 import shutil
-import subprocess
 import sys
 import types
 from pathlib import Path
@@ -41,12 +40,5 @@ def main(*simulator_options):
     for module in ("mpi4py", "yaml"):
         if not importlib.util.find_spec(module):
             skip_all(f"Python's {module}")
-    if "TEST_IS_ISOLATED" in os.environ:
-        subprocess.run([program("ip"), "link", "set", "lo", "up"], check=True)
-        harness.main(*simulator_options)
-    isolation = ["unshare", *(["--map-root-user"] if os.geteuid() else []), "--net"]
-    if subprocess.run([*isolation, "true"], check=False).returncode:
-        skip_all("a network namespace")
-    os.execvpe(
-        "unshare", [*isolation, sys.executable, "-B", *sys.argv], os.environ | {"TEST_IS_ISOLATED": "1"}
-    )
+    harness.enter_own_network(program("ip"))
+    harness.main(*simulator_options)
