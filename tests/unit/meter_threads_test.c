@@ -2,6 +2,7 @@
 #include "support/slices.h"
 
 enum { METERS = 2, THREADS = 8, ROUNDS = 1500, MEMORY = 0x100, SECOND_HANDLE = 0x101, CONTEXT_CLIENT = 0xc0 };
+enum { ROUNDS_UNTIL_STARVED = 1000 * ROUNDS };
 #define QUOTA (32 * MIB)
 #define CONTEXT_BYTES MIB
 
@@ -52,9 +53,8 @@ static void use_range(struct thread *thread, uint64_t bytes)
 static void *work(void *context)
 {
     struct thread *thread = context;
-    /* On a busy machine, threads that are not running can hold the whole quota through all of these rounds.
-     */
-    for (unsigned round = 0; round < ROUNDS || !thread->granted; round++) {
+    /* On a busy machine, threads that are not running can hold the whole quota through the usual rounds. */
+    for (unsigned round = 0; round < (thread->granted ? ROUNDS : ROUNDS_UNTIL_STARVED); round++) {
         uint64_t bytes = MIB * (1 + chance_below(&thread->chance, 12));
         (chance_below(&thread->chance, 3) ? use_memory : use_range)(thread, bytes);
     }
@@ -88,8 +88,10 @@ UNIT_TEST(threads_never_exceed_the_quota_and_end_where_they_began)
     }
     for (unsigned i = 0; i < THREADS; i++)
         pthread_join(threads[i].id, NULL);
-    for (unsigned i = 0; i < THREADS; i++)
+    for (unsigned i = 0; i < THREADS; i++) {
         assert_int_equal(threads[i].faults, 0);
+        assert_int_not_equal(threads[i].granted, 0);
+    }
 
     struct gpu_uuid gpu = test_gpu(0);
     assert_int_equal(swept_usage(slice.text, &gpu), METERS * CONTEXT_BYTES);
