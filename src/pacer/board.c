@@ -13,7 +13,10 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
 
+#define HEARTBEAT_EVERY MILLISECOND
 #define LATELY (2 * SECOND)
 #define ABANDONED (60 * SECOND)
 /* Bounds the time that a folder stuffed with files can take. */
@@ -41,7 +44,7 @@ static int open_folder(const struct board *board)
 static void unmap_own(struct board *board)
 {
     if (board->own)
-        munmap((void *)board->own, sizeof(struct notice));
+        munmap(board->own, sizeof(struct notice));
     board->own = NULL;
 }
 
@@ -65,6 +68,7 @@ static bool create_own(struct board *board, int folder, uint64_t now)
     }
     unmap_own(board);
     board->own = mapping;
+    board->published = first;
     return true;
 }
 
@@ -81,13 +85,34 @@ bool board_open(struct board *board, const char *folder, const uint8_t uuid[16],
     return fd >= 0 && create_own(board, fd, clock_now());
 }
 
+static bool is_news(const struct notice *published, struct notice notice)
+{
+    if (notice.heartbeat - published->heartbeat >= HEARTBEAT_EVERY)
+        return true;
+    notice.heartbeat = published->heartbeat;
+    notice.burst_floor = published->burst_floor;
+    return memcmp(&notice, published, sizeof notice) != 0;
+}
+
+/* A neighbour that is root, or the same user, can truncate the file. A store would then raise SIGBUS, where
+ * the kernel's copy fails with EFAULT. pwrite would do too, but on a disk it can wait for the journal. */
+static bool copy_through_kernel(struct notice *to, struct notice *from)
+{
+    struct iovec target = {to, sizeof *to};
+    struct iovec source = {from, sizeof *from};
+    /* The thread's id, since the main thread may have exited. */
+    return process_vm_readv((pid_t)syscall(SYS_gettid), &target, 1, &source, 1, 0) >= 0 || errno == EFAULT;
+}
+
 void board_publish(struct board *board, const struct notice *notice)
 {
-    uint64_t words[sizeof *notice / sizeof(uint64_t)];
-    memcpy(words, notice, sizeof words);
-    /* Last to first, so that a new phase is not seen before the bid that goes with it. */
-    for (size_t i = COUNT_OF(words); board->own && i-- > 0;)
-        __atomic_store_n(&board->own[i], words[i], __ATOMIC_RELEASE);
+    if (!board->own || !is_news(&board->published, *notice))
+        return;
+    board->published = *notice;
+    if (board->kernel_will_not_copy || !copy_through_kernel(board->own, &board->published)) {
+        board->kernel_will_not_copy = true;
+        *board->own = *notice;
+    }
 }
 
 static int open_notice(int folder, const char *name)
@@ -118,6 +143,13 @@ static void consider_peer(struct board *board, int folder, const char *name, uin
         unlinkat(folder, name, 0); /* an owner that was only idle makes it again */
 }
 
+static bool keep_own_if_whole(const struct board *board, int folder)
+{
+    scoped_fd int fd = open_notice(folder, board->name);
+    struct notice notice;
+    return fd < 0 || read_notice(fd, &notice) || unlinkat(folder, board->name, 0) < 0;
+}
+
 void board_scan(struct board *board, uint64_t now)
 {
     close_peers(board);
@@ -130,7 +162,7 @@ void board_scan(struct board *board, uint64_t now)
     const struct dirent *entry;
     for (unsigned seen = 0; seen < MOST_ENTRIES && (entry = readdir(folder)); seen++) {
         if (strcmp(entry->d_name, board->name) == 0)
-            own_found = true;
+            own_found = keep_own_if_whole(board, dirfd(folder));
         else if (strncmp(entry->d_name, board->prefix, BOARD_PREFIX_SIZE - 1) == 0 &&
                  board->peer_count < MAX_PEERS)
             consider_peer(board, dirfd(folder), entry->d_name, now);

@@ -1,5 +1,5 @@
 /* The files through which the processes on one GPU read each other's notices. Each process maps only its
- * own file and never waits for a lock, so no peer can block it or raise a signal in it. */
+ * own file and never waits for a lock, so no peer can block it. */
 #pragma once
 
 #include "pacer/notice.h"
@@ -12,7 +12,9 @@ struct board {
     char folder[PATH_MAX];
     char prefix[BOARD_PREFIX_SIZE];
     char name[BOARD_PREFIX_SIZE + 16];
-    volatile uint64_t *own; /* NULL while the file could not be made */
+    struct notice *own; /* the mapped file; NULL while it could not be made */
+    struct notice published;
+    bool kernel_will_not_copy;
     int peers[MAX_PEERS];
     unsigned peer_count;
 };
@@ -20,9 +22,11 @@ struct board {
 /* False, with errno, if the process's own file could not be made. The board can still be read. */
 bool board_open(struct board *board, const char *folder, const uint8_t uuid[16], uint64_t id);
 
+/* A change of only the heartbeat or the burst floor is written at most once a millisecond. */
 void board_publish(struct board *board, const struct notice *notice);
 
-/* Finds the files of peers that have been active lately, and removes this user's abandoned ones. */
+/* Finds the files of peers that have been active lately, and removes this user's abandoned ones. Makes the
+ * process's own again if it is gone or spoilt. */
 void board_scan(struct board *board, uint64_t now);
 
 /* Fills in up to MAX_PEERS notices and returns how many. */
