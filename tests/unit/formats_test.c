@@ -1,4 +1,5 @@
 /* What processes of different releases share while an upgrade passes. A new field takes spare bytes. */
+#include "base/scope.h"
 #include "nvidia/handshake.h"
 #include "pacer/notice.h"
 #include "slice/ledger_format.h"
@@ -122,7 +123,7 @@ UNIT_TEST(the_ledger_the_turns_and_the_handshake_keep_their_layout)
         CONSTANT(ALREADY_READ_MAPPING, 2048),
     };
 
-    for (size_t i = 0; i < sizeof facts / sizeof *facts; i++)
+    for (size_t i = 0; i < COUNT_OF(facts); i++)
         if (facts[i].now != facts[i].promised)
             fail_msg("%s was %lu, and is %lu", facts[i].name, facts[i].promised, facts[i].now);
 }

@@ -1,5 +1,6 @@
 /* How a process learns of its neighbours: their board files, and the card's utilisation. */
 #include "base/clock.h"
+#include "base/scope.h"
 #include "pacer/board.h"
 #include "pacer/unmanaged.h"
 #include "support/unit.h"
@@ -122,7 +123,7 @@ UNIT_TEST(what_decides_a_turn_is_written_at_once)
 {
     struct notice notice = {NOTICE_MAGIC, .id = 7, NOW, .phase = TURN_RUNNING};
     uint64_t *deciding[] = {&notice.phase, &notice.waiting_since, &notice.bursting, &notice.burst_clock};
-    for (size_t i = 0; i < sizeof deciding / sizeof *deciding; i++) {
+    for (size_t i = 0; i < COUNT_OF(deciding); i++) {
         *deciding[i] = 1;
         board_publish(&peer, &notice);
         assert_int_equal(look(), 1);
