@@ -64,6 +64,7 @@ def generation(batch: int = 32, layers: int = 16) -> Load:
     import torch
     import transformers
 
+    torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN's attention does not repeat its results.
     torch.manual_seed(0)
     config = transformers.LlamaConfig(
         hidden_size=2048, intermediate_size=8192, num_attention_heads=16, num_hidden_layers=layers
