@@ -286,7 +286,7 @@ static const struct step steps[] = {
     {"view", 0, view_through_cuda},    /* of the current device */
     {"nvml", 1, view_through_nvml},    /* INDEX */
     {"processes", 1, list_processes},  /* INDEX */
-    {"launch", 2, launch},             /* MICROSECONDS COUNT */
+    {"launch", 2, launch},             /* MICROSECONDS COUNT: only the simulator knows its kernel */
     {"ipc-get", 1, get_ipc_handle},    /* ID of a plain allocation */
     {"ipc-open", 1, open_ipc_handle},  /* HANDLE */
     {"export", 2, export_to_socket},   /* ID of a vmm allocation, inherited SOCKET */
