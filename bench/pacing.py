@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures compute shares on an otherwise idle GPU 0, by work completed. All parts take about 100 s.
+"""Measures compute shares on an otherwise idle GPU 0, by work completed. All parts take about 3 min.
 
 Needs PyTorch and torchvision; the `results` part also needs Triton and JAX.
 """
@@ -16,11 +16,12 @@ import time
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, Listener
 from pathlib import Path
+from statistics import fmean
 from types import FrameType
 from typing import Any
 
 LOADS_SCRIPT = [sys.executable, str(Path(__file__).with_name("pacing_loads.py"))]
-PART_SECONDS = 45
+PART_SECONDS = 150
 Spans = list[tuple[float, float]]
 
 
@@ -97,7 +98,7 @@ class Bench:
 
 
 def full_speed(bench: Bench) -> None:
-    loads = ("long", "short", "graph", "train")
+    loads = ("long", "short", "graph")
     bench.share(20, burst=True)
     for load in loads:
         bench.run([(bench.bare, load), (bench.a, load)], 0.01)
@@ -164,6 +165,40 @@ def change(bench: Bench) -> None:
     print(f"set from 20% to 60%, by half seconds: {before:.1f}%, then {first:.1f}%, {later:.1f}%")
 
 
+def step_seconds(spans: Spans) -> float:
+    return fmean(done - due for due, done in spans)
+
+
+def training(bench: Bench) -> None:
+    """Its speed follows the CPU's, which can drift, so unlimited and paced runs alternate."""
+    a, b = (bench.a, "train"), (bench.b, "train")
+    # How to set the shares, the jobs, and the seconds that they get to settle.
+    cases: dict[str, tuple[Callable[[], None], list[tuple[Connection, str]], float]] = {
+        "--compute 20 --burst": (lambda: bench.share(20, burst=True), [a], 0.2),
+        "--compute 99": (lambda: bench.share(99), [a], 0.2),
+        "--compute 25": (lambda: bench.share(25), [a], 0.5),
+        "--compute 60": (lambda: bench.share(60), [a], 0.5),
+        "25% beside 70%": (lambda: bench.share(25, 70), [a, b], 2.0),
+    }
+    bench.share(50, 50)
+    bench.run([(bench.bare, "train"), a, b], 0.5)
+    bare, slowdowns = [], []
+    paced: dict[str, list[list[float]]] = {label: [] for label in cases}
+    for _ in range(5):
+        for label, (set_shares, jobs, settle) in cases.items():
+            bare.append(1 / step_seconds(bench.run([(bench.bare, "train")], 0.7)[0][2:]))
+            set_shares()
+            paced[label].append([rate(spans, settle, 1.5) for spans in bench.run(jobs, settle + 1.5)])
+        unrested = step_seconds(bench.run([(bench.bare, "train")], 0.7)[0][2:])
+        bench.bare.send(("train", 1.5, unrested / 0.6))
+        slowdowns.append(step_seconds(bench.bare.recv()) / unrested)
+    print(f"training, unlimited: {fmean(bare):.1f} steps a second, from {min(bare):.1f} to {max(bare):.1f}")
+    print(f"training, unlimited but resting 40% of the time: a step takes {fmean(slowdowns):.3f}x")
+    for label, rounds in paced.items():
+        got = (f"{100 * fmean(rates) / fmean(bare):.1f}%" for rates in zip(*rounds, strict=True))
+        print(f"training, {label}: {' + '.join(got)}")
+
+
 def results(gpuslice: str) -> bool:
     passed = True
     with contextlib.ExitStack() as cleanup:
@@ -183,7 +218,8 @@ def results(gpuslice: str) -> bool:
 
 
 PARTS: dict[str, Callable[[Bench], None]] = {
-    part.__name__: part for part in (full_speed, smoothness, latency, processes, bursters, change, unmanaged)
+    part.__name__: part
+    for part in (full_speed, smoothness, latency, processes, bursters, change, training, unmanaged)
 }
 
 
