@@ -169,6 +169,12 @@ def step_seconds(spans: Spans) -> float:
     return fmean(done - due for due, done in spans)
 
 
+def bare_training_step(bench: Bench) -> float:
+    """Seconds that an unlimited step takes now, once two steps have warmed it up."""
+    [spans] = bench.run([(bench.bare, "train")], 0.7)
+    return step_seconds(spans[2:])
+
+
 def training(bench: Bench) -> None:
     """Its speed follows the CPU's, which can drift, so unlimited and paced runs alternate."""
     a, b = (bench.a, "train"), (bench.b, "train")
@@ -186,10 +192,10 @@ def training(bench: Bench) -> None:
     paced: dict[str, list[list[float]]] = {label: [] for label in cases}
     for _ in range(5):
         for label, (set_shares, jobs, settle) in cases.items():
-            bare.append(1 / step_seconds(bench.run([(bench.bare, "train")], 0.7)[0][2:]))
+            bare.append(1 / bare_training_step(bench))
             set_shares()
             paced[label].append([rate(spans, settle, 1.5) for spans in bench.run(jobs, settle + 1.5)])
-        unrested = step_seconds(bench.run([(bench.bare, "train")], 0.7)[0][2:])
+        unrested = bare_training_step(bench)
         bench.bare.send(("train", 1.5, unrested / 0.6))
         slowdowns.append(step_seconds(bench.bare.recv()) / unrested)
     print(f"training, unlimited: {fmean(bare):.1f} steps a second, from {min(bare):.1f} to {max(bare):.1f}")
