@@ -18,7 +18,7 @@ from test_hardware import BUILD, GPUSLICE, MIB, SKIP, fields
 CONTROL = "nvidia-cuda-mps-control"
 PATIENCE = 15
 ROUTES = ("plain", "pitched", "array", "async", "pool", "managed", "vmm", "mapped", "exported")
-# Says whether it is an MPS client, and then fills a buffer for as many seconds as each line of input asks.
+# Says whether it is an MPS client, and then fills a buffer. Each line of input has the seconds and the bytes.
 CLIENT = """
 import ctypes, os, sys, time
 cuda = ctypes.CDLL("libcuda.so.1")
@@ -29,7 +29,8 @@ code = (cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0
         or cuda.cuDeviceGetAttribute(ctypes.byref(served), 133, 0))
 print(code, served.value, os.getpid(), os.environ.get("CUDA_MPS_PIPE_DIRECTORY"), flush=True)
 for line in sys.stdin:
-    end, code = time.monotonic() + float(line), 0
+    seconds, length = line.split()
+    end, code, size.value = time.monotonic() + float(seconds), 0, int(length)
     while not code and time.monotonic() < end:
         code = max(cuda.cuMemsetD8Async(memory, 1, size, None) for _ in range(20)) or cuda.cuCtxSynchronize()
     print(code, flush=True)
@@ -65,8 +66,8 @@ class Job:
         self.is_served, self.pid = served == "1", int(pid)
         return self
 
-    def begin(self, seconds):
-        self.run.stdin.write(f"{seconds}\n".encode())
+    def begin(self, seconds, size=256 * MIB):
+        self.run.stdin.write(f"{seconds} {size}\n".encode())
 
     def works(self):
         self.begin(0.02)
@@ -155,12 +156,12 @@ class Concurrent(unittest.TestCase):
             self.assertGreaterEqual(filled["plain"]["granted"], 1024)
             self.assertEqual([route for route in ROUTES if not filled[route]["granted"] <= 2048], [])
 
-    def signal_three_ways(self, busy_seconds):
+    def signal_three_ways(self, busy_seconds, size=256 * MIB):
         jobs = [self.job("--concurrent", f"--name=signalled-{number}") for number in range(3)]
         killed, interrupted, _ = (job.ready() for job in jobs)
         self.neighbour.begin(1)
         for job in jobs:
-            job.begin(busy_seconds)
+            job.begin(busy_seconds, size)
         time.sleep(0.2)
         began = time.monotonic()
         os.kill(killed.pid, signal.SIGTERM)
@@ -176,6 +177,7 @@ class Concurrent(unittest.TestCase):
     def test_signals_take_a_client_out_and_its_neighbour_runs_on(self):
         self.signal_three_ways(busy_seconds=0)
         self.signal_three_ways(busy_seconds=5)
+        self.signal_three_ways(busy_seconds=5, size=4)  # A signal finds these in the middle of a launch.
         self.assertTrue(self.job("--concurrent").ready().works())
 
 

@@ -34,6 +34,14 @@ os.write(1, b"%d\\n" % os.getpid())
 while True:
     time.sleep(0.01)
 """
+# Says when it runs again after the server has asked for it.
+IN_A_CALL = """
+os.write(1, b"%d\\n" % os.getpid())
+while not os.path.exists(os.environ["MPS_STANDIN"] + "/asked"):
+    time.sleep(0.01)
+os.write(1, b"ran on\\n")
+time.sleep(600)
+"""
 
 
 class MpsCase(Case):
@@ -281,6 +289,25 @@ class Signals(MpsCase):
                 send(run, client, number)
                 self.assert_taken_out(run, client, -number)
                 self.eventually(lambda: "a" not in self.slices(), "the slice ended")
+
+    def test_a_thread_that_the_server_waits_for_runs_on_and_further_signals_wait_too(self):
+        (self.standin / "locked").touch()
+        run, client = self.python(after=IN_A_CALL)
+        client.signal(signal.SIGTERM)
+        client.signal(signal.SIGTERM)
+        self.assertEqual(read_line(run.stdout), "ran on\n")
+        client.signal(signal.SIGHUP)
+        client.signal(signal.SIGTERM)
+        (self.standin / "locked").unlink()
+        self.assert_taken_out(run, client, -signal.SIGTERM)
+
+    def test_a_signal_is_not_lost_when_the_keeper_never_answers(self):
+        _, client = self.python()
+        keeper = self.parent_of(*self.started("daemon"))
+        os.kill(keeper, signal.SIGSTOP)
+        self.addCleanup(os.kill, keeper, signal.SIGCONT)
+        client.signal(signal.SIGTERM)
+        self.assertTrue(client.ends())
 
     def test_a_launcher_that_kills_its_worker_has_it_taken_out_first(self):
         job = self.concurrent()

@@ -9,8 +9,6 @@
 
 #define KEEPER_SOCKET "/keeper"
 
-enum { TAKE_OUT_SECONDS = 10 };
-
 struct mps_folder account_mps_folder(const struct account *account)
 {
     struct mps_folder folder = {""};
@@ -46,25 +44,42 @@ int mps_keeper_connect(const char *folder)
                                                                                           : take_fd(&keeper);
 }
 
-bool mps_keeper_ask(int keeper, pid_t request, int seconds, struct error *answer)
+static bool send_request(int keeper, pid_t request)
 {
-    uint64_t deadline = clock_now() + (uint64_t)seconds * SECOND;
-    if (send(keeper, &request, sizeof request, MSG_NOSIGNAL) != sizeof request)
-        return false;
-    for (uint64_t now = clock_now(); now < deadline; now = clock_now())
-        if (poll(&(struct pollfd){keeper, POLLIN, 0}, 1, (int)((deadline - now) / MILLISECOND) + 1) > 0)
-            return recv(keeper, answer, sizeof *answer, 0) == sizeof *answer;
+    return send(keeper, &request, sizeof request, MSG_NOSIGNAL) == sizeof request;
+}
+
+bool mps_keeper_answers_in(int keeper, uint64_t patience)
+{
+    uint64_t deadline = clock_now() + patience;
+    do {
+        int milliseconds = (int)((time_since(clock_now(), deadline) + MILLISECOND - 1) / MILLISECOND);
+        if (poll(&(struct pollfd){keeper, POLLIN, 0}, 1, milliseconds) > 0)
+            return true;
+    } while (clock_now() < deadline);
     return false;
 }
 
-bool mps_take_out(const char *folder, pid_t client)
+bool mps_keeper_ask(int keeper, pid_t request, int seconds, struct error *answer)
 {
-    struct error answer;
+    return send_request(keeper, request) && mps_keeper_answers_in(keeper, (uint64_t)seconds * SECOND) &&
+           recv(keeper, answer, sizeof *answer, 0) == sizeof *answer;
+}
+
+int mps_begin_take_out(const char *folder, pid_t client)
+{
     struct ucred peer;
     scoped_fd int keeper = mps_keeper_connect(folder);
     /* From a PID namespace that cannot see the keeper, the number would name another process. */
     if (keeper < 0 || getsockopt(keeper, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0 ||
         !peer.pid)
-        return false;
-    return mps_keeper_ask(keeper, client, TAKE_OUT_SECONDS, &answer) && answer.code == 0;
+        return -1;
+    return send_request(keeper, client) ? take_fd(&keeper) : -1;
+}
+
+void mps_take_out(const char *folder, pid_t client)
+{
+    scoped_fd int keeper = mps_begin_take_out(folder, client);
+    if (keeper >= 0)
+        mps_keeper_answers_in(keeper, MPS_TAKE_OUT_SECONDS * SECOND);
 }

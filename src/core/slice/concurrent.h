@@ -21,11 +21,19 @@ pid_t mps_daemon_of(const char *folder);
 struct sockaddr_un mps_keeper_address(const char *folder);
 enum { MPS_BE_READY = 0, MPS_END_IF_UNUSED = -1 };
 
-/* These two are safe in a signal handler. */
+enum { MPS_TAKE_OUT_SECONDS = 10 };
+
+/* All that follow are safe in a signal handler. */
 int mps_keeper_connect(const char *folder);
 
 /* Ends a client's work on the GPU. Until then, its death could hang the server's other clients. */
-bool mps_take_out(const char *folder, pid_t client);
+void mps_take_out(const char *folder, pid_t client);
+
+/* The same without the wait. Returns the connection to the keeper, or -1. */
+int mps_begin_take_out(const char *folder, pid_t client);
+
+/* The answer stays unread. A keeper that has ended counts as one. */
+bool mps_keeper_answers_in(int keeper, uint64_t patience);
 
 /* False if no answer comes in time. */
 bool mps_keeper_ask(int keeper, pid_t request, int seconds, struct error *answer);

@@ -1,14 +1,19 @@
 /* A terminal's signals and `kill` go straight to a process, so only it can leave the server in time. */
 #include "enforce/preload/mps_client.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "core/slice/concurrent.h"
 #include "enforce/preload/dlsym.h"
 #include "enforce/preload/guest.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/syscall.h>
+#include <time.h>
+
+#define LONGEST_HOLD (500 * MILLISECOND) /* the server takes about 100 ms for a client */
 
 static const int endings[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGPIPE, SIGXCPU};
 static struct mps_folder folder;
@@ -54,23 +59,56 @@ static void take_out(const struct mps_folder *server, pid_t pid)
     errno = saved_errno;
 }
 
-static void leave_server(void)
+/* Has the kernel send the signal again when the keeper answers, and once it has had its time. By system
+ * calls, since an old C library has its timers in librt. */
+static bool postpone(int signal, int keeper)
 {
-    if (client == getpid())
-        take_out(&folder, client);
+    int timer;
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = signal};
+    struct itimerspec once = {.it_value.tv_sec = MPS_TAKE_OUT_SECONDS};
+    return syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer) == 0 &&
+           syscall(SYS_timer_settime, timer, 0, &once, NULL) == 0 && fcntl(keeper, F_SETOWN, getpid()) == 0 &&
+           fcntl(keeper, F_SETSIG, signal) == 0 && fcntl(keeper, F_SETFL, O_ASYNC | O_NONBLOCK) == 0;
+}
+
+/* Returns the signal to end by, or 0 to run on. The thread is held still at first, so that the job does not
+ * see its calls fail. But it may have been interrupted with a lock of the driver's, without which the client
+ * cannot answer the server. */
+static int leave_for(int signal)
+{
+    static _Atomic pid_t leaver, postponer;
+    static int first_signal, keeper;
+    static uint64_t deadline;
+    if (client != getpid())
+        return signal;
+    if (atomic_exchange(&leaver, client) != client) {
+        first_signal = signal;
+        deadline = clock_now() + MPS_TAKE_OUT_SECONDS * SECOND;
+        keeper = mps_begin_take_out(folder.path, client);
+        if (keeper < 0 || mps_keeper_answers_in(keeper, LONGEST_HOLD) || !postpone(signal, keeper))
+            return signal;
+        postponer = client;
+    }
+    /* A second signal must not hold up a second thread, which may be the one that answers the server. */
+    if (postponer != client)
+        return 0;
+    return clock_now() >= deadline || mps_keeper_answers_in(keeper, 0) ? first_signal : 0;
 }
 
 /* It stands in for the default action. A handler that replaced it, and calls what it found, has handled the
  * signal. */
 static void leave_and_end(int signal)
 {
-    static _Atomic pid_t leaver;
-    /* A second signal must not hold up a second thread, which may be the one that answers the server. */
-    if (!is_handled_by(signal, leave_and_end) || atomic_exchange(&leaver, getpid()) == getpid())
-        return;
-    leave_server();
-    sigaction(signal, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
-    kernel_kill(getpid(), signal);
+    int saved_errno = errno;
+    int cancellation;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    int ending = is_handled_by(signal, leave_and_end) ? leave_for(signal) : 0;
+    if (ending) {
+        sigaction(ending, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+        kernel_kill(getpid(), ending);
+    }
+    pthread_setcancelstate(cancellation, NULL);
+    errno = saved_errno;
 }
 
 void mps_client_begin(const struct account *account)
@@ -112,8 +150,8 @@ static void before_signal_to_self(int signal)
     pthread_sigmask(SIG_BLOCK, NULL, &blocked);
     for (size_t i = 0; i < COUNT_OF(endings); i++)
         is_fatal |= signal == endings[i] && !sigismember(&blocked, signal) && is_handled_by(signal, SIG_DFL);
-    if (is_fatal)
-        leave_server();
+    if (is_fatal && client == getpid())
+        take_out(&folder, client);
 }
 
 EXPORTED int kill(pid_t pid, int signal)

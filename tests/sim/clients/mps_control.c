@@ -1,8 +1,8 @@
 /* A stand-in for nvidia-cuda-mps-control, after its manual page.
  *
  * A client is a process that has the folder in its environment and the driver open. What happens is added to
- * the file $MPS_STANDIN/journal, and files beside that make it misbehave: `broken`, `busy` and `fault`. A
- * program there named `server` runs as the server. */
+ * the file $MPS_STANDIN/journal, and files beside that make it misbehave: `broken`, `busy`, `fault` and
+ * `locked`. A program there named `server` runs as the server. */
 #include "base/process.h"
 
 #include <err.h>
@@ -82,6 +82,11 @@ static void terminate_client(char *pids, int asker)
     pid_t named = (pid_t)strtol(pids, &pids, 10);
     pid_t client = (pid_t)strtol(pids, NULL, 10);
     usleep(50000); /* A signal that does not wait for the answer shows. */
+    /* A real client cannot answer while one of its threads is in the middle of some calls. */
+    if (is_told("locked"))
+        fclose(open_in("MPS_STANDIN", "asked", "we"));
+    while (is_told("locked") && is_client(client))
+        usleep(10000);
     bool is_right = named == server && is_client(client);
     fprintf(journal, "%s %d\n", is_right ? "terminated" : "too late for", client);
     fflush(journal);
