@@ -136,6 +136,7 @@ class Quotas:
             self.skipTest("Vulkan has no NVIDIA device")
         done = self.sliced("4G", BUILD / "vulkan-client")
         print(self.id(), done.stdout, done.stderr, flush=True)
+        self.assertEqual(done.returncode, 0, done.stderr)
         heap, granted, regained = map(int, done.stdout.split())
         self.assertLessEqual(heap, 4096)
         self.assertTrue(3072 < granted <= 4096)

@@ -1,6 +1,7 @@
 /* Takes Vulkan device memory in 256 MiB steps, up to 12 GiB, and prints "HEAP_MIB GRANTED_MIB REGAINED_MIB",
  * the last after freeing it all and filling again. Exits 77 where Vulkan has no NVIDIA device. */
 #include <dlfcn.h>
+#include <err.h>
 #include <stdio.h>
 
 #define VK_NO_PROTOTYPES
@@ -56,8 +57,9 @@ int main(void)
                                  .pQueueCreateInfos = &queue};
     VkDevice device;
     VkPhysicalDeviceMemoryProperties memory;
-    if (VK(vkCreateDevice)(card, &wishes, NULL, &device) != VK_SUCCESS)
-        return 1;
+    VkResult result = VK(vkCreateDevice)(card, &wishes, NULL, &device);
+    if (result != VK_SUCCESS)
+        errx(1, "vkCreateDevice gave %d", result);
     VK(vkGetPhysicalDeviceMemoryProperties)(card, &memory);
     uint32_t type = 0;
     while (!(memory.memoryTypes[type].propertyFlags & VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT))
