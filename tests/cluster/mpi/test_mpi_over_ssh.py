@@ -1,6 +1,7 @@
 """Real mpirun starts ranks through real sshd, in the pods of the Kubeflow runtime."""
 
 import os
+import re
 
 from harness import CARD, CONTEXT, ENFORCERS, OUT_OF_MEMORY, Case
 from launching import main, program, ranks_of, skip_all
@@ -29,7 +30,9 @@ class Pods(Case):
         result = self.launcher.run(*EXAMPLE["command"])
         self.assert_succeeded(result)
         expected = [f"rank {n} on {host}: {QUOTAS[host]} of 13312 MiB" for n, host in enumerate(QUOTAS)]
-        self.assertEqual((result.stdout.splitlines(), result.stderr), (expected, ""))
+        # Open MPI prints this, and goes on, when its ssh has set its own group and started first.
+        errors = re.sub(r".* Warning: setpgid\(.*\) failed in parent .*\n", "", result.stderr)
+        self.assertEqual((result.stdout.splitlines(), errors), (expected, ""))
 
     def test_ranks_stay_inside_their_own_pods_slice_with_no_variable(self):
         self.start(slots=2)
