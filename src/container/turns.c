@@ -99,7 +99,7 @@ static bool would_strand_a_slice(const struct state_folder *state, bool only_wit
         const struct ledger *slice = registry.slices[i];
         found |= !steps_follow && spec_of(slice).origin == ORIGIN_SLURM;
         found |= ledger_kind(slice)->lifetime == LIVES_BY_CONTAINER &&
-                 (!only_with_bare_folder || slice->owner != 0 || ledger_is_first_releases(slice));
+                 (!only_with_bare_folder || slice->owner != 0 || ledger_is_of_0_1_0(slice));
     }
     return found;
 }

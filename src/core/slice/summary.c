@@ -15,11 +15,6 @@ bool ledger_is_admitted(const struct ledger *ledger)
     return ledger->header->phase == PHASE_ADMITTED;
 }
 
-bool ledger_is_first_releases(const struct ledger *ledger)
-{
-    return ledger_is_of_0_1_0(ledger);
-}
-
 bool ledger_covers(const struct ledger *ledger, const struct gpu_uuid *uuid, struct limits *limits)
 {
     return ledger_limits_on(ledger->header, uuid, limits);

@@ -5,8 +5,6 @@
 struct slice_spec spec_of(const struct ledger *ledger);
 
 bool ledger_is_admitted(const struct ledger *ledger);
-/* Whether 0.1.0 made it. */
-bool ledger_is_first_releases(const struct ledger *ledger);
 
 /* Also of a GPU that the slice covers and has not used yet. False where the GPU is outside the slice. */
 bool ledger_covers(const struct ledger *ledger, const struct gpu_uuid *uuid, struct limits *limits);

@@ -139,7 +139,7 @@ static int change_slice(struct change *change, const char *name, struct error *e
     if (change->compute && spec->is_concurrent)
         return error_set(error, EINVAL, "slice '%s' cannot be given a share: " CONCURRENT_HAS_NO_SHARE,
                          spec->name);
-    if (change->priority && change->rank != PRIORITY_NORMAL && ledger_is_first_releases(change->slice.public))
+    if (change->priority && change->rank != PRIORITY_NORMAL && ledger_is_of_0_1_0(change->slice.public))
         return error_set(error, ENOTSUP, "slice '%s' was started by 0.1.0, which knows no priorities",
                          spec->name);
     if (change->memory && read_quotas(change, error) < 0)
