@@ -22,6 +22,14 @@ static struct load half_busy(uint64_t stretch)
     return load;
 }
 
+static struct model_kernel small_kernels_and_then_a_long_one(const struct load *load, unsigned index)
+{
+    bool is_last = index + 1 == load->launches;
+    return (struct model_kernel){.cpu_ns = 40 * MICROSECOND,
+                                 .gpu_ns = is_last ? 20 * MILLISECOND : 5 * MICROSECOND,
+                                 .function = 1 + is_last};
+}
+
 /* The work of four, each as a percentage of its work alone. A share of 0 stands for no limiter. */
 static double work_of_four(struct load first, struct load others, const double percents[4], double got[4])
 {
@@ -48,6 +56,29 @@ UNIT_TEST(a_launch_bound_job_pays_only_for_its_kernels)
     expect_alone(launch_bound_load(), (struct model_slice){.percent = 30}, 30, 0.2);
     expect_alone(launch_bound_load(), (struct model_slice){.percent = 5}, 5, 0.5);
     expect_alone(read_backs(), (struct model_slice){.percent = 5}, 5, 1);
+}
+
+/* Each of these costs a real program about 20 us, as much as a hundred launches that need not ask. */
+UNIT_TEST(a_lone_launch_bound_job_is_seldom_interrupted)
+{
+    struct model_slice slice = {.percent = 50};
+    model_reset();
+    const struct model_process *process = model_add(launch_bound_load(), &slice);
+    model_run(SECOND);
+    model_measure(SECOND);
+    assert_in_range(process->reviews, 100, 150);
+    assert_in_range(process->watcher_wakes, 100, 150);
+}
+
+UNIT_TEST(a_lone_job_that_waits_for_a_long_kernel_is_not_taken_for_resting)
+{
+    struct model_slice slice = {.percent = 100};
+    struct load load = launch_bound_load();
+    load.kernel = small_kernels_and_then_a_long_one;
+    const struct model *model = model_reset();
+    const struct model_process *process = model_add(load, &slice);
+    for (model_run(SECOND); process->steps < 100; model_run(100 * MICROSECOND))
+        assert_true(notice_is_fresh(&process->policy.turn.notice, model->now, RESTED));
 }
 
 UNIT_TEST(requests_are_paid_for_by_the_rest_before_them)
@@ -215,6 +246,7 @@ UNIT_TEST(a_storm_of_signals_frees_one_launch)
     for (unsigned i = 0; i < 1000; i++) {
         model_run(MILLISECOND);
         policy_interrupted(&process->policy);
+        process->wake_at = 0; /* a signal ends the nap */
     }
     assert_int_equal(process->steps, 2);
 }
@@ -223,6 +255,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_launch_bound_job_pays_only_for_its_kernels),
+        cmocka_unit_test(a_lone_launch_bound_job_is_seldom_interrupted),
+        cmocka_unit_test(a_lone_job_that_waits_for_a_long_kernel_is_not_taken_for_resting),
         cmocka_unit_test(requests_are_paid_for_by_the_rest_before_them),
         cmocka_unit_test(a_share_may_be_a_fraction),
         cmocka_unit_test(four_jobs_do_as_much_as_with_no_limiter),

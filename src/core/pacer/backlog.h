@@ -115,6 +115,11 @@ static inline bool backlog_is_empty(const struct backlog *backlog)
     return backlog->busy_lanes == 0;
 }
 
+static inline bool backlog_has_several_lanes(const struct backlog *backlog)
+{
+    return backlog->busy_lanes & (backlog->busy_lanes - 1);
+}
+
 /* Whether there is still a marker for every stream. */
 static inline bool backlog_has_room(const struct backlog *backlog)
 {

@@ -45,8 +45,7 @@ static uint64_t fit_between_streams(struct backlog *backlog, uint64_t work, doub
     FOR_EACH_BUSY_LANE (lane, backlog) {
         earliest = MIN(earliest, began_at(lane, lane->first ?: &lane->open));
     }
-    bool several = backlog->busy_lanes & (backlog->busy_lanes - 1);
-    double rate = several ? part : 1;
+    double rate = backlog_has_several_lanes(backlog) ? part : 1;
     backlog->worked_until = MAX(backlog->worked_until, earliest);
     work = MIN(work, (uint64_t)(rate * (double)time_since(backlog->worked_until, until)));
     backlog->worked_until += (uint64_t)((double)work / rate);

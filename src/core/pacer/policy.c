@@ -38,6 +38,11 @@ static void look_around(struct policy *policy, uint64_t now)
     policy->look_ahead = find_look_ahead(policy);
 }
 
+static bool is_poll_due(const struct policy *policy, uint64_t now)
+{
+    return now - policy->polled_at >= SLOW_POLL / 2;
+}
+
 static void poll_gpu(struct policy *policy, uint64_t now)
 {
     backlog_close(&policy->backlog, time_since(RESTED, now));
@@ -99,7 +104,11 @@ static bool is_full(const struct policy *policy, const struct lane *lane, uint64
 
 bool policy_is_clear(struct policy *policy, const struct pace_launch *launch, uint64_t now)
 {
-    return now < policy->review_at && !is_full(policy, backlog_lane(&policy->backlog, launch, now), now);
+    struct backlog *backlog = &policy->backlog;
+    /* Streams pay as if they ran one after another until a transfer is seen to be over. */
+    if (backlog->delayed_lanes && backlog_has_several_lanes(backlog) && is_poll_due(policy, now))
+        return false;
+    return now < policy->review_at && !is_full(policy, backlog_lane(backlog, launch, now), now);
 }
 
 /* A kernel may be waiting for a launch that is being held back. When nothing finishes, let some through:
@@ -117,11 +126,24 @@ static bool rescue(struct policy *policy, uint64_t now)
     return true;
 }
 
+/* A review runs with cold caches, and costs a launch-bound program as much as a hundred launches do. */
+static uint64_t longest_between_reviews(const struct policy *policy)
+{
+    return policy->peers.count > 0 ? SLOW_POLL : LONE_POLL;
+}
+
+/* After this, the watcher stands in for a program that has not come back. */
+static uint64_t longest_unsettled(const struct policy *policy)
+{
+    return longest_between_reviews(policy) + SLOW_POLL;
+}
+
 static uint64_t admit(struct policy *policy, uint64_t now)
 {
     const struct crowd *crowd = &policy->crowd;
     /* Reading a peer's notice takes a system call. */
-    uint64_t review = crowd->present > 0 ? 2 * POLL * MAX(crowd->present, 2) : SLOW_POLL;
+    uint64_t review =
+        crowd->present > 0 ? 2 * POLL * MAX(crowd->present, 2) : longest_between_reviews(policy);
     policy->review_at = policy->free_launches > 0 ? 0 : now + (crowd->expects_high ? POLL : review);
     policy->turn.notice.busy = true;
     if (policy->asked_at != 0)
@@ -165,7 +187,7 @@ uint64_t policy_admit(struct policy *policy, const struct pace_launch *launch, u
         policy->asked_at == 0 && time_since(MAX(backlog->launched_at, backlog->finished_at), now) >= RESTED;
     look_around(policy, now);
     struct lane *lane = backlog_lane(backlog, launch, now);
-    if (policy->asked_at != 0 || now - policy->polled_at >= SLOW_POLL / 2 || is_full(policy, lane, now))
+    if (policy->asked_at != 0 || is_poll_due(policy, now) || is_full(policy, lane, now))
         poll_gpu(policy, now);
     settle(policy, now);
     if (policy->free_launches > 0) {
@@ -237,7 +259,7 @@ static uint64_t linger_of(const struct notice *notice)
 
 bool policy_needs_watcher(const struct policy *policy, uint64_t due_at, uint64_t now)
 {
-    uint64_t needed_within = is_awaited(policy) ? TURN_LINGERS : 2 * SLOW_POLL;
+    uint64_t needed_within = is_awaited(policy) ? TURN_LINGERS : longest_unsettled(policy);
     return policy->turn.notice.busy && time_since(now, due_at) > needed_within;
 }
 
@@ -250,8 +272,10 @@ uint64_t policy_leaves_alone(const struct policy *policy, uint64_t now)
     /* A program that is launching polls for itself: two threads in the driver put each other to sleep. */
     bool awaited = is_awaited(policy);
     uint64_t silence = awaited ? linger_of(&policy->turn.notice) / 2 : TURN_LINGERS;
-    if (time_since(policy->backlog.launched_at, now) >= silence || settled_for >= 2 * SLOW_POLL)
+    if (time_since(policy->backlog.launched_at, now) >= silence || settled_for >= longest_unsettled(policy))
         return 0;
+    if (policy->peers.count == 0)
+        return longest_unsettled(policy) - settled_for;
     return awaited ? silence : policy->crowd.present > 0 ? SLOW_POLL : 2 * SLOW_POLL;
 }
 

@@ -42,3 +42,4 @@
 /* Polling */
 #define POLL (60 * MICROSECOND)
 #define SLOW_POLL (2 * MILLISECOND)
+#define LONE_POLL (7 * MILLISECOND) /* with no peer; one SLOW_POLL more must still be short of RESTED */

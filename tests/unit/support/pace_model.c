@@ -213,9 +213,9 @@ static void finish_step(struct model_process *process)
 
 static bool admitted(struct model_process *process, const struct pace_launch *launch)
 {
-    uint64_t wait = policy_is_clear(&process->policy, launch, model.now)
-                        ? POLICY_ADMITTED
-                        : policy_admit(look_around(process), launch, model.now);
+    bool is_clear = policy_is_clear(&process->policy, launch, model.now);
+    uint64_t wait = is_clear ? POLICY_ADMITTED : policy_admit(look_around(process), launch, model.now);
+    process->reviews += !is_clear;
     if (process->blocked_since == 0)
         process->blocked_since = model.now;
     uint64_t *longest = launch->being_timed ? &process->longest_timed_block : &process->longest_block;
@@ -298,6 +298,7 @@ static void launch_next(struct model_process *process)
 static void run_watcher(struct model_process *process)
 {
     uint64_t wait = policy_leaves_alone(&process->policy, model.now);
+    process->watcher_wakes++;
     if (wait == 0)
         wait = policy_watch(look_around(process), model.now);
     process->watch_at = wait == POLICY_ASLEEP ? wait : model.now + wait + 2 * TICK;
@@ -424,6 +425,7 @@ void model_measure(uint64_t duration)
         memset(process->window_ns, 0, sizeof process->window_ns);
         process->steps = process->markers = process->naps = process->longest_block =
             process->longest_timed_block = 0;
+        process->reviews = process->watcher_wakes = 0;
     }
     model_run(duration);
 }

@@ -76,6 +76,7 @@ struct model_process {
     enum rank lying; /* always claims to have the turn at this rank, and does nothing */
 
     uint64_t steps, markers, naps;
+    uint64_t reviews, watcher_wakes; /* launches that had to ask, and runs of the watching thread */
     uint64_t step_ns[MODEL_STEPS];
     uint64_t longest_block, longest_timed_block;
     uint64_t window_ns[MODEL_WINDOWS];
