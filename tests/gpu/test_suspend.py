@@ -72,6 +72,17 @@ def on_card(pids):
     return sum(process.usedGpuMemory or 0 for process in listed if process.pid in pids)
 
 
+def waits_of(pid):
+    """What its threads wait for, and its children's: a data loader's workers hold no GPU memory."""
+    text, children = f"\n  {pid}:", []
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            call = (thread / "syscall").read_text().split()
+            text += f" {(thread / 'comm').read_text().strip()}/{'/'.join(call[0:3:2])}"
+            children += (thread / "children").read_text().split()
+    return text + "".join(map(waits_of, children))
+
+
 class Program:
     def __init__(self, test, command, **environment):
         self.test = test
@@ -182,9 +193,7 @@ class Case(unittest.TestCase):
         for entry in json.loads(self.gpuslice("status", "--json").stdout)["slices"]:
             text += f"{entry['name']} {entry['state']} {entry['queue']}:"
             for process in entry["processes"]:
-                for thread in list(Path(f"/proc/{process['pid']}/task").iterdir())[:8]:
-                    call = (thread / "syscall").read_text().split()
-                    text += f" {(thread / 'comm').read_text().strip()}/{'/'.join(call[0:3:2])}"
+                text += waits_of(process["pid"])
             text += "\n"
         return text
 
