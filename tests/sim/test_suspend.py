@@ -69,6 +69,21 @@ for function in (by_dlsym, by_look_up):
 """
 
 
+CHILDREN_CALLING = """
+import ctypes as c, os, signal, sys
+cuda, context, n = c.CDLL("libcuda.so.1"), c.c_void_p(), c.c_int()
+assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(c.byref(context), 0) == 0
+assert cuda.cuCtxSetCurrent(context) == 0
+print("ready", flush=True)
+sys.stdin.readline()
+for call in ("cuCtxSynchronize()", "cuDeviceGetCount(c.byref(n))", "cuStreamIsCapturing(None, c.byref(n))"):
+    if not os.fork():
+        signal.alarm(20)
+        os._exit(eval("cuda." + call))
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+"""
+
+
 class Moves(SuspendingCase):
     def python(self, script, **more):
         """In the slice `a`, once it has printed its first line."""
@@ -169,6 +184,12 @@ class Moves(SuspendingCase):
         self.suspend("a")
         output = job.communicate(b"\n", PATIENCE)[0]
         self.assertEqual((job.returncode, output), (7, b"last handler\n" * 2))
+
+    @unsanitized
+    def test_the_child_of_a_suspended_job_gets_an_error_from_the_driver_and_never_waits(self):
+        job = self.python(CHILDREN_CALLING)
+        self.suspend("a")
+        self.assertEqual(job.communicate(b"\n", PATIENCE)[0].split(), [b"4"] * 3)
 
     @unsanitized
     def test_what_the_job_maps_during_a_checkpoint_reaches_its_children(self):

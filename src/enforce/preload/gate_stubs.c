@@ -9,14 +9,13 @@
 /* gate_stubs_entry.S has the stubs, and uses the other two. */
 extern __attribute__((visibility("hidden"))) char gate_stubs[];
 __attribute__((used)) void *_Atomic gate_stub_targets[GATE_STUB_COUNT];
-void gate_stub_wait(void);
+int gate_stub_wait(void);
 
-/* A call that the gate turns away goes on to the driver, since a stub knows no result to give. A checkpoint's
- * own threads may come here from a tool's callback, and must not wait for themselves. */
-__attribute__((used)) void gate_stub_wait(void)
+/* Returns 0 to go on to the driver, or else the call's result: all the driver's functions return a CUresult.
+ * A checkpoint's own threads may come here from a tool's callback, and must not wait for themselves. */
+__attribute__((used)) int gate_stub_wait(void)
 {
-    if (is_thread_of_job() && gate_enter())
-        gate_leave(0);
+    return is_thread_of_job() ? GATED(0) : 0;
 }
 
 /* These need nothing of the GPU, and so must not bring an idle job back. */

@@ -1,5 +1,5 @@
 /* Each stub puts the address of its entry of gate_stub_targets into a scratch register, and goes on to `pass`.
- * That saves the arguments' registers only if the gate is closed. */
+ * That saves the arguments' registers only if the gate is not open. */
 #include "enforce/preload/gate.h"
 #include "enforce/preload/gate_stubs.h"
 
@@ -29,9 +29,9 @@ gate_stubs:
 /* No function of the driver takes more than two floating-point arguments. */
 pass:
 #if defined(__x86_64__)
-    cmpl $GATE_CLOSED, gate_state(%rip)
-    je 1f
-    jmp *(%r11)
+    cmpl $GATE_OPEN, gate_state(%rip)
+    jne 1f
+2:  jmp *(%r11)
 1:  .irp register, rdi, rsi, rdx, rcx, r8, r9, r11
     push %\register
     .cfi_adjust_cfa_offset 8
@@ -49,12 +49,14 @@ pass:
     pop %\register
     .cfi_adjust_cfa_offset -8
     .endr
-    jmp *(%r11)
+    test %eax, %eax
+    jz 2b
+    ret
 #elif defined(__aarch64__)
     adrp x17, gate_state
     ldr w17, [x17, :lo12:gate_state]
-    cmp w17, #GATE_CLOSED
-    b.ne 1f
+    cmp w17, #GATE_OPEN
+    b.eq 1f
     stp x16, x30, [sp, #-96]!
     .cfi_adjust_cfa_offset 96
     .cfi_rel_offset x30, 8
@@ -64,6 +66,7 @@ pass:
     stp x6, x7, [sp, #64]
     stp d0, d1, [sp, #80]
     bl gate_stub_wait
+    mov w17, w0
     ldp x0, x1, [sp, #16]
     ldp x2, x3, [sp, #32]
     ldp x4, x5, [sp, #48]
@@ -72,6 +75,9 @@ pass:
     ldp x16, x30, [sp], #96
     .cfi_adjust_cfa_offset -96
     .cfi_restore x30
+    cbz w17, 1f
+    mov w0, w17
+    ret
 1:  ldr x17, [x16]
     br x17
 #endif
