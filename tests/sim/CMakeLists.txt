@@ -58,6 +58,10 @@ target_link_libraries(hami-core-standin PRIVATE ${CMAKE_DL_LIBS})
 add_library(dcmi-standin MODULE clients/dcmi_standin.c)
 set_target_properties(dcmi-standin PROPERTIES C_VISIBILITY_PRESET default)
 
+add_library(slow-exit-handlers MODULE clients/slow_exit_handlers.c)
+set_target_properties(slow-exit-handlers PROPERTIES C_VISIBILITY_PRESET default)
+target_link_libraries(slow-exit-handlers PRIVATE ${CMAKE_DL_LIBS})
+
 add_executable(mps-control clients/mps_control.c)
 target_link_libraries(mps-control PRIVATE base)
 set_target_properties(mps-control PROPERTIES

@@ -84,6 +84,21 @@ for call in ("cuCtxSynchronize()", "cuDeviceGetCount(c.byref(n))", "cuStreamIsCa
 """
 
 
+FORKING_AT_THE_WORST_TIME = """
+import ctypes as c, os, sys, time
+cuda, context = c.CDLL("libcuda.so.1"), c.c_void_p()
+assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(c.byref(context), 0) == 0
+adding = c.c_int.in_dll(c.CDLL(None), "adding_exit_handler")
+print("ready", flush=True)
+while not adding.value:
+    time.sleep(0.001)
+if not os.fork():
+    os._exit(adding.value)
+print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+sys.stdin.readline()
+"""
+
+
 class Moves(SuspendingCase):
     def python(self, script, **more):
         """In the slice `a`, once it has printed its first line."""
@@ -190,6 +205,13 @@ class Moves(SuspendingCase):
         job = self.python(CHILDREN_CALLING)
         self.suspend("a")
         self.assertEqual(job.communicate(b"\n", PATIENCE)[0].split(), [b"4"] * 3)
+
+    @unsanitized
+    def test_no_child_is_born_while_a_suspension_has_the_lock_for_exit_handlers(self):
+        self.environment["LD_PRELOAD"] = str(BUILD / "libslow-exit-handlers.so")
+        job = self.python(FORKING_AT_THE_WORST_TIME)
+        self.suspend("a")
+        self.assertEqual(read_line(job.stdout), "0\n")
 
     @unsanitized
     def test_what_the_job_maps_during_a_checkpoint_reaches_its_children(self):

@@ -1,6 +1,7 @@
 #include "core/hami/monitor.h"
 
 #include "base/clock.h"
+#include "base/forks.h"
 #include "base/log.h"
 #include "base/thread.h"
 #include "core/hami/mirror.h"
@@ -67,7 +68,7 @@ static void start_publisher(struct hami_job *job)
     if (!published_job) {
         published_job = job;
         pthread_atfork(NULL, NULL, forget_in_child);
-        atexit(withdraw_at_exit);
+        exit_handler_add(withdraw_at_exit);
     }
     int failure = thread_start_in_background(publish, job);
     if (failure && job->log_level >= HAMI_LOG_WARNINGS)

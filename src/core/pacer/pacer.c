@@ -1,6 +1,7 @@
 #include "core/pacer/pacer.h"
 
 #include "base/file.h"
+#include "base/forks.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/thread.h"
@@ -287,7 +288,8 @@ static struct pacer *add_pacer(struct account *account, const struct gpu_uuid *u
     pacer->policy.backlog.device = device;
     pthread_mutex_init(&pacer->sampling, NULL);
     if (!handlers_set)
-        handlers_set = pthread_atfork(NULL, NULL, forget_in_child) == 0 && atexit(stop_at_exit) == 0;
+        handlers_set =
+            pthread_atfork(NULL, NULL, forget_in_child) == 0 && exit_handler_add(stop_at_exit) == 0;
     pacer->next = pacers;
     pacers = pacer;
     return pacer;

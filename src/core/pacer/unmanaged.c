@@ -1,5 +1,6 @@
 #include "core/pacer/unmanaged.h"
 
+#include "base/forks.h"
 #include "base/scope.h"
 
 #include <dlfcn.h>
@@ -23,7 +24,9 @@ double unmanaged_duty(double utilisation, double unclaimed, double previous)
 void utilisation_open(struct utilisation_source *source, const struct gpu_uuid *uuid)
 {
     *source = (struct utilisation_source){0};
+    forks_hold();
     void *nvml = dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL);
+    forks_release();
     if (!nvml)
         return;
     int (*start)(void) = dlsym(nvml, "nvmlInit_v2");

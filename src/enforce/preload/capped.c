@@ -1,6 +1,7 @@
 #include "enforce/preload/capped.h"
 
 #include "base/clock.h"
+#include "base/forks.h"
 #include "base/log.h"
 #include "base/thread.h"
 #include "core/slice/course.h"
@@ -164,7 +165,7 @@ static void open_own_slice(void)
         return;
     }
     course_sample(own_slice->header);
-    on_exit(note_exit, NULL);
+    exit_status_handler_add(note_exit);
     run_command("keep", own_slice, false);
     thread_start_in_background(replace_lost_keepers, NULL);
 }

@@ -3,6 +3,7 @@
 #include "enforce/preload/suspended_exit.h"
 
 #include "base/clock.h"
+#include "base/forks.h"
 #include "base/thread.h"
 #include "enforce/preload/blocked_calls.h"
 #include "enforce/preload/gate.h"
@@ -59,7 +60,7 @@ static void finish_exit(int status, void *unused)
 
 void suspended_exit_prepare(void)
 {
-    on_exit(finish_exit, NULL);
+    exit_status_handler_add(finish_exit);
 }
 
 bool suspended_exit_has_begun(void)
