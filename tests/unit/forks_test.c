@@ -4,6 +4,7 @@
 #include "support/unit.h"
 
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -27,8 +28,9 @@ static void expect_child_outside_hold(pthread_t holder)
 {
     int status;
     pid_t child = fork();
+    /* At _exit, ThreadSanitizer would report the parent's thread as leaked. */
     if (child == 0)
-        _exit(is_holding);
+        syscall(SYS_exit_group, (int)is_holding);
     assert_int_equal(waitpid(child, &status, 0), child);
     assert_int_equal(pthread_join(holder, NULL), 0);
     assert_int_equal(status, 0);
