@@ -71,11 +71,24 @@ uint64_t clock_now(void)
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec - (uint64_t)offset;
 }
 
+static struct timespec timespec_of(uint64_t nanoseconds)
+{
+    return (struct timespec){.tv_sec = (time_t)(nanoseconds / SECOND),
+                             .tv_nsec = (long)(nanoseconds % SECOND)};
+}
+
 bool clock_nap(uint64_t nanoseconds)
 {
-    struct timespec time = {.tv_sec = (time_t)(nanoseconds / SECOND),
-                            .tv_nsec = (long)(nanoseconds % SECOND)};
+    struct timespec time = timespec_of(nanoseconds);
     return clock_nanosleep(CLOCK_MONOTONIC, 0, &time, NULL) != EINTR;
+}
+
+void clock_nap_uncancelled(uint64_t nanoseconds)
+{
+    int saved_errno = errno;
+    struct timespec time = timespec_of(nanoseconds);
+    syscall(SYS_nanosleep, &time, NULL);
+    errno = saved_errno;
 }
 
 void clock_sleep(uint64_t nanoseconds)

@@ -22,3 +22,6 @@ void clock_sleep(uint64_t nanoseconds);
 
 /* False if a signal's handler cut the sleep short. Keeps errno. */
 bool clock_nap(uint64_t nanoseconds);
+
+/* A nap that is no cancellation point, as the C library's sleeps all are. Keeps errno. */
+void clock_nap_uncancelled(uint64_t nanoseconds);

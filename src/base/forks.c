@@ -2,12 +2,8 @@
 
 #include "base/clock.h"
 
-#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
 
 #define NAP MILLISECOND
 #define MOST_NAPS (10 * SECOND / NAP)
@@ -15,19 +11,11 @@
 /* Each side counts itself and then looks, so one sees the other. */
 static _Atomic int holds, forks;
 
-/* By the system call, since the C library's sleeps are cancellation points and fork is none. */
-static void nap(void)
-{
-    int saved_errno = errno;
-    syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = NAP}, NULL);
-    errno = saved_errno;
-}
-
 static void before_fork(void)
 {
     forks++;
     for (unsigned naps = 0; holds > 0 && naps < MOST_NAPS; naps++)
-        nap();
+        clock_nap_uncancelled(NAP);
 }
 
 static void in_parent(void)
@@ -52,7 +40,7 @@ void forks_hold(void)
     holds++;
     for (unsigned naps = 0; forks > 0 && naps < MOST_NAPS; naps++) {
         holds--;
-        nap();
+        clock_nap_uncancelled(NAP);
         holds++;
     }
 }

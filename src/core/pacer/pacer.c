@@ -57,15 +57,13 @@ static bool try_lock(struct pacer *pacer)
     return !atomic_flag_test_and_set_explicit(&pacer->lock, memory_order_acquire);
 }
 
-/* By the system call, since the C library's sleeps are cancellation points. */
 __attribute__((noinline)) static bool lock_by(struct pacer *pacer, uint64_t deadline)
 {
     for (unsigned tries = 1; !try_lock(pacer); tries++) {
         if (tries > LOCK_SPINS && clock_now() > deadline)
             return false;
         if (tries > LOCK_SPINS)
-            syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = tries < 2 * LOCK_SPINS ? POLL : SLOW_POLL},
-                    NULL);
+            clock_nap_uncancelled(tries < 2 * LOCK_SPINS ? POLL : SLOW_POLL);
     }
     return true;
 }
