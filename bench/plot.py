@@ -71,11 +71,10 @@ set ytics scale 0
 unset xtics
 unset key
 set lmargin 20
+set multiplot layout 2,2
 """
     panels = "".join(commands_for(panel, figures(page, panel)) for panel in PANELS)
-    note = "† From another card and host, where no limiter has other figures" if "†" in panels else ""
-    script += f'set multiplot layout 2,2 title "{note}" font ",11"\n{panels}'
-    return subprocess.check_output(["gnuplot"], input=f"{script}unset multiplot\n".encode())
+    return subprocess.check_output(["gnuplot"], input=f"{script}{panels}unset multiplot\n".encode())
 
 
 def main() -> None:
