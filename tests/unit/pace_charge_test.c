@@ -3,10 +3,9 @@
 #include "support/pace_checks.h"
 
 /* Runs the load with no share, beside so many others, and compares. */
-static void expect_measured(struct load load, struct load other, unsigned others, double within)
+static void expect_measured_in_model(struct load load, struct load other, unsigned others, double within)
 {
     struct model_slice slices[MODEL_PROCESSES] = {0};
-    model_reset();
     const struct model_process *process = model_add(load, &slices[0]);
     for (unsigned i = 1; i <= others; i++)
         model_add(other, &slices[i]);
@@ -15,6 +14,12 @@ static void expect_measured(struct load load, struct load other, unsigned others
     model_measure(3 * SECOND);
     double measured = 100 * (double)(slices[0].state.busy_ns - before) / (3 * SECOND);
     expect_percent(process, 1, measured, within);
+}
+
+static void expect_measured(struct load load, struct load other, unsigned others, double within)
+{
+    model_reset();
+    expect_measured_in_model(load, other, others, within);
 }
 
 static void expect_measured_alone(struct load load, double within)
@@ -40,6 +45,14 @@ UNIT_TEST(a_neighbours_time_slices_are_not_charged)
         expect_measured(launch_bound_load(), *load, 1, 1);
     }
     expect_measured(launch_bound_load(), launch_bound_load(), 3, 1);
+}
+
+UNIT_TEST(a_markers_own_time_is_in_no_kernels_price)
+{
+    for (unsigned others = 0; others <= 3; others += 3) {
+        model_reset()->device.marker_ns = 5 * MICROSECOND;
+        expect_measured_in_model(launch_bound_load(), launch_bound_load(), others, 1);
+    }
 }
 
 /* One kernel, whose time depends on its arguments. */
@@ -225,6 +238,7 @@ int main(void)
         cmocka_unit_test(a_kernel_has_a_price_for_each_size_that_its_first_run_does_not_raise),
         cmocka_unit_test(a_job_with_no_share_is_measured),
         cmocka_unit_test(a_neighbours_time_slices_are_not_charged),
+        cmocka_unit_test(a_markers_own_time_is_in_no_kernels_price),
         cmocka_unit_test(a_kernel_that_is_sometimes_long_pays_for_that),
         cmocka_unit_test(streams_that_run_at_once_pay_once),
         cmocka_unit_test(launch_bound_streams_each_pay),

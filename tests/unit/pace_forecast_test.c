@@ -107,7 +107,7 @@ static void forget(struct pace_context *of, void *marker)
 
 UNIT_TEST(a_delay_lasts_until_a_marker_behind_it_is_reached)
 {
-    static const struct pace_device device = {any_marker, reached, untimed, forget, independent};
+    static const struct pace_device device = {any_marker, reached, untimed, forget, independent, 0};
     backlog.device = &device;
     launch(STREAM(first), 100, 1000);
     backlog_delay(&backlog, STREAM(first));

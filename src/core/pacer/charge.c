@@ -81,10 +81,13 @@ void charge_unfinished(struct backlog *backlog, const struct lane *lane, struct 
     backlog->awaits_ranks |= batch->collective;
 }
 
-static uint64_t learn(struct backlog *backlog, const struct batch *batch, uint64_t queued,
-                      struct company company)
+/* On an idle GPU the marker's own time is part of the latency that time_marker leaves out. Behind other work,
+ * as it mostly is beside neighbours, it would be priced into every launch. */
+static uint64_t learn(struct backlog *backlog, const struct lane *lane, const struct batch *batch,
+                      uint64_t at, struct company company)
 {
-    uint64_t work = price_learn(batch->sample, queued, company);
+    uint64_t began = MAX(lane->finished_at + backlog->device->marker_ns, batch->closed_at);
+    uint64_t work = price_learn(batch->sample, time_since(began, at), company);
     if (work > backlog->usage.longest) {
         backlog->usage.longest = work;
         backlog->usage.longest_is_graph = batch->graph;
@@ -102,7 +105,7 @@ void charge_finished(struct backlog *backlog, const struct lane *lane, struct ba
     if (batch->collective)
         work = least_work_in(queued, company);
     else if (batch->sample && batch->count == 1)
-        work = learn(backlog, batch, queued, company);
+        work = learn(backlog, lane, batch, at, company);
     charge_up_to(backlog, batch, MIN(work, time_since(began_at(lane, batch), at)), at);
     backlog->usage.progress += batch->launching_ns;
 }

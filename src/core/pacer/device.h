@@ -44,4 +44,5 @@ struct pace_device {
     bool (*elapsed)(struct pace_context *context, void *from, void *to, int64_t *nanoseconds);
     void (*recycle)(struct pace_context *context, void *marker);
     enum stream_order (*order)(const struct pace_stream *stream);
+    uint64_t marker_ns; /* what a marker adds to the time of the launch before it */
 };

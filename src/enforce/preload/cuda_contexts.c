@@ -122,8 +122,9 @@ static enum stream_order order_of(const struct pace_stream *stream)
     return flags & CUDA_STREAM_NON_BLOCKING ? STREAM_INDEPENDENT : STREAM_BLOCKING;
 }
 
-static const struct pace_device cuda_device = {mark_stream, event_reached, time_between, recycle_event,
-                                               order_of};
+/* With an event's time taken off, the charges of small kernels that fill an H200 add up to its time. */
+static const struct pace_device cuda_device = {mark_stream,   event_reached, time_between,
+                                               recycle_event, order_of,      .marker_ns = 2 * MICROSECOND};
 
 static struct context *find_context(const void *handle)
 {

@@ -103,6 +103,8 @@ static void *mark(const struct pace_stream *stream, uint64_t *recorded_at)
     *marker = 0;
     *recorded_at = model.now;
     process->markers++;
+    if (model.device.marker_ns > 0)
+        enqueue(stream->handle, (struct model_entry){.left_ns = model.device.marker_ns, .is_free = true});
     enqueue(stream->handle, (struct model_entry){.marker = marker});
     return marker;
 }
@@ -136,12 +138,11 @@ static enum stream_order order(const struct pace_stream *stream)
     return stream->handle == process->streams ? STREAM_DEFAULT : STREAM_BLOCKING;
 }
 
-static const struct pace_device device = {mark, reached, elapsed, recycle, order};
-
 struct model *model_reset(void)
 {
     memset(&model, 0, sizeof model);
     model.now = model.measured_from = 1000 * SECOND;
+    model.device = (struct pace_device){mark, reached, elapsed, recycle, order, .marker_ns = 0};
     return &model;
 }
 
@@ -152,7 +153,7 @@ struct model_process *model_add(struct load load, struct model_slice *slice)
     process->slice = slice;
     process->step_began_at = model.now;
     process->watch_at = POLICY_ASLEEP;
-    process->policy.backlog.device = &device;
+    process->policy.backlog.device = &model.device;
     process->policy.backlog.prices.dice = model.count;
     process->policy.turn.notice =
         (struct notice){.magic = NOTICE_MAGIC, .id = model.count, .slice = (uintptr_t)slice};
@@ -274,7 +275,7 @@ static void launch_next(struct model_process *process)
     if (index == 0 && load->transfer_ns > 0) {
         struct model_stream *carrier = &process->streams[load->transfer_stream];
         backlog_delay(&process->policy.backlog, &(struct pace_stream){&process->context, carrier, NULL});
-        enqueue(carrier, (struct model_entry){.left_ns = load->transfer_ns, .is_transfer = true});
+        enqueue(carrier, (struct model_entry){.left_ns = load->transfer_ns, .is_free = true});
         kernel.awaits |= carrier == stream ? 0 : 1U << load->transfer_stream;
     }
     await_streams(process, &launch.stream, kernel.awaits);
@@ -379,7 +380,7 @@ static bool run_stream(struct model_stream *stream)
         return false;
     entry->left_ns -= MIN(entry->left_ns, TICK);
     stream->head += entry->left_ns == 0;
-    return !entry->is_transfer;
+    return !entry->is_free;
 }
 
 static void run_gpu(unsigned index)

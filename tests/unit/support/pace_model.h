@@ -61,8 +61,9 @@ struct model_stream {
         uint64_t *marker;                   /* set to the time at which it is reached */
         const struct model_stream *awaited; /* until its head has come to `awaited_place` */
         uint64_t awaited_place;
-        bool is_transfer, spins;
-    } entries[MODEL_QUEUE + BACKLOG_BATCHES];
+        bool is_free; /* it takes time, but is not the job's work */
+        bool spins;
+    } entries[MODEL_QUEUE + 2 * BACKLOG_BATCHES];
     uint64_t head, tail;
 };
 
@@ -93,6 +94,7 @@ struct model_process {
 
 struct model {
     uint64_t now, measured_from;
+    struct pace_device device; /* its markers take no time, unless a test says so */
     unsigned count;
     struct model_process processes[MODEL_PROCESSES];
     struct model_gpu {
