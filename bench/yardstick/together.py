@@ -75,8 +75,10 @@ def saturate(seconds: float, *pairs: tuple[Worker, str]) -> list[float]:
     return [rate(worker.spans(), start, start + seconds) for worker, _ in pairs]
 
 
-def relative(bare: Worker, seconds: float, *pairs: tuple[Worker, str]) -> list[float]:
-    """Each one's work as a percentage of the bare worker's, which runs each load alone before and after."""
+def relative(bare: Worker, seconds: float, *pairs: tuple[Worker, str]) -> tuple[list[float], list[float]]:
+    """Each one's work as a percentage of the bare worker's, and in steps a second.
+
+    The bare worker runs each load alone, before and after."""
 
     def alone() -> dict[str, float]:
         return {load: saturate(0.7, (bare, load))[0] for load in loads}
@@ -86,7 +88,8 @@ def relative(bare: Worker, seconds: float, *pairs: tuple[Worker, str]) -> list[f
     for load in loads:
         build((bare, load))
     before, got, after = alone(), saturate(seconds, *pairs), alone()
-    return [200 * each / (before[load] + after[load]) for each, (_, load) in zip(got, pairs, strict=True)]
+    usual = [(before[load] + after[load]) / 2 for _, load in pairs]
+    return [100 * each / whole for each, whole in zip(got, usual, strict=True)], got
 
 
 def busy_percent(bare: Worker, load: str) -> int:
@@ -102,7 +105,8 @@ def busy_percent(bare: Worker, load: str) -> int:
 def share(template: str, args: argparse.Namespace) -> Rows:
     with workers(args, ("env", 100), (template, args.percent)) as (bare, limited):
         for load in args.only or ["big-train", "small-train", "token", "token-graph", "copy"]:
-            [got], busy = relative(bare, args.seconds, (limited, load)), busy_percent(bare, load)
+            [got], _ = relative(bare, args.seconds, (limited, load))
+            busy = busy_percent(bare, load)
             due = min(100, 100 * args.percent / busy)
             yield f"{load} at {args.percent:g}%", f"work {got:.1f}% due {due:.1f}% (busy {busy}% alone)"
 
@@ -128,10 +132,11 @@ def accuracy(template: str, args: argparse.Namespace) -> Rows:
 def density(template: str, args: argparse.Namespace) -> Rows:
     with workers(args, ("env", 100), *((template, percent) for percent in args.shares)) as (bare, *group):
         for mix in args.only or ["small-train", "token", "token-graph", "big-train+token+token+small-train"]:
-            got = relative(bare, args.seconds, *zip(group, itertools.cycle(mix.split("+"))))
+            got, steps = relative(bare, args.seconds, *zip(group, itertools.cycle(mix.split("+"))))
             yield (
                 f"{mix} at {'/'.join(args.shares)}",
-                f"{sum(got):.0f}% = " + " + ".join(f"{each:.0f}" for each in got),
+                f"{sum(got):.0f}% = {' + '.join(f'{each:.0f}' for each in got)} "
+                f"({', '.join(f'{each:.1f}' for each in steps)} steps a second)",
             )
 
 
