@@ -8,8 +8,11 @@ target_link_libraries(bench-scrape PRIVATE life)
 add_executable(bench-hooks hooks.c)
 target_link_libraries(bench-hooks PRIVATE base stub-driver)
 
-# measure.py builds these where it runs. They are here for the compiler's warnings and the linter.
 if(CUDA_HEADERS)
+    add_executable(bench-launch launch.c)
+    target_include_directories(bench-launch SYSTEM PRIVATE ${CUDA_HEADERS})
+
+    # measure.py builds these where it runs. They are here for the compiler's warnings and the linter.
     add_library(yardstick OBJECT yardstick/greedy.c yardstick/overhead.c)
     target_include_directories(yardstick SYSTEM PRIVATE ${CUDA_HEADERS})
 endif()

@@ -1,11 +1,6 @@
 /* Prints the cost of the driver calls that a limiter sits on, as "name microseconds" lines. */
 #include "driver.h"
 
-static int ascending(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /* Median over 9 batches of the mean time of `body`. */
 #define REPORT(name, repeats, body)                                                                          \
     do {                                                                                                     \
@@ -18,8 +13,7 @@ static int ascending(const void *a, const void *b)
             batch[b] = (now() - start) * 1e6 / (repeats);                                                    \
             MUST(CU(cuStreamSynchronize)(0));                                                                \
         }                                                                                                    \
-        qsort(batch, 9, sizeof *batch, ascending);                                                           \
-        printf("%s %.3f\n", name, batch[4]);                                                                 \
+        printf("%s %.3f\n", name, median(batch, 9));                                                         \
     } while (0)
 
 int main(void)

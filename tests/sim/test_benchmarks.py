@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
-from harness import CONTEXT, GPUSLICE, LIBRARY, Case, main, needs_root, unsanitized
+from harness import BUILD, CONTEXT, GPUSLICE, LIBRARY, Case, main, needs_root, unsanitized
 
 HERE = Path(__file__).resolve().parent
 BENCH = HERE.parents[1] / "bench"
@@ -106,6 +106,16 @@ class Peers(Case):
         self.assertEqual((result.returncode, result.stdout.strip()), (1, ""))
         self.assertIn("started no server", result.stderr)
         self.assertEqual((self.tools / "told").read_text().split()[-1], "quit")
+
+
+@unsanitized
+class Launch(Case):
+    def test_it_finds_the_driver_s_own_function_behind_the_library(self):
+        if not (BUILD / "bench-launch").exists():
+            self.skipTest("needs cuda.h")
+        result = self.run_sliced("--memory 1G", BUILD / "bench-launch")
+        self.assert_succeeded(result)
+        self.assertRegex(result.stdout, r"^the driver alone \d+ ns, added -?\d+ ns, \d+\.\d+x$")
 
 
 class Plot(Case):
