@@ -1,6 +1,7 @@
 /* bench-launch: what a limiter adds to a launch. Two processes differ by more than that, so this one
  * alternates between the function that the limiter hands out and the driver's own. */
 #include "yardstick/driver.h"
+#include "yardstick/median.h"
 
 #include <err.h>
 

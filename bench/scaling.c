@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/size.h"
 #include "support/fake_process.h"
+#include "yardstick/median.h"
 
 #include <err.h>
 #include <signal.h>
@@ -69,18 +70,6 @@ static void allocate(struct member *member, unsigned index, uint64_t bytes)
         fake_allocate(&member->process, FORM_USUAL, CLIENT, FAKE_DEVICE, FIRST_HANDLE + index, bytes);
     if (status != (bytes > QUOTA ? RM_NO_MEMORY : RM_OK))
         errx(1, "an allocation of %s had the wrong result", size_format(bytes).text);
-}
-
-static int compare(const void *a, const void *b)
-{
-    double left = *(const double *)a, right = *(const double *)b;
-    return (left > right) - (left < right);
-}
-
-static double median(double *samples, size_t count)
-{
-    qsort(samples, count, sizeof *samples, compare);
-    return samples[count / 2];
 }
 
 /* Frees one of the first `among` allocations and makes it again. Over many of them, this scatters the

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/size.h"
 #include "node/life/slice.h"
+#include "yardstick/median.h"
 
 #include <arpa/inet.h>
 #include <err.h>
@@ -60,11 +61,6 @@ static size_t scrape(uint16_t port)
     return length;
 }
 
-static int ascending(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 int main(int argc, char **argv)
 {
     static struct slice slices[SLICES];
@@ -89,9 +85,9 @@ int main(int argc, char **argv)
         bytes = scrape(port);
         times[i] = (double)(clock_now() - start) / (double)MILLISECOND;
     }
-    qsort(times, SCRAPES, sizeof *times, ascending);
+    double middle = median(times, SCRAPES);
     printf("%d slices, %zu bytes, %d scrapes: fastest %.1f ms, median %.1f ms, slowest %.1f ms\n", SLICES,
-           bytes, SCRAPES, times[0], times[SCRAPES / 2], times[SCRAPES - 1]);
+           bytes, SCRAPES, times[0], middle, times[SCRAPES - 1]);
     kill(exporter, SIGTERM);
     waitpid(exporter, NULL, 0);
     for (unsigned i = 0; i < SLICES; i++)

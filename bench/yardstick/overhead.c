@@ -1,5 +1,6 @@
 /* Prints the cost of the driver calls that a limiter sits on, as "name microseconds" lines. */
 #include "driver.h"
+#include "median.h"
 
 /* Median over 9 batches of the mean time of `body`. */
 #define REPORT(name, repeats, body)                                                                          \
