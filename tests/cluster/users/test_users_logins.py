@@ -178,12 +178,22 @@ assert cuda.cuCtxSetCurrent(context) == 0
 def allocate(mebibytes):
     return cuda.cuMemAlloc_v2(ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(mebibytes << 20))"""
 
+    def post(self, resource):
+        request = urllib.request.Request(f"http://127.0.0.1:8888/api/{resource}?token=secret", b"{}")
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(request, timeout=2 * PATIENCE) as reply:
+            return reply.read()
+
+    def shut_down(self, server):
+        """Not by SIGTERM: Jupyter's handler logs, and is lost if it interrupts another line of the log."""
+        self.post("shutdown")
+        self.assertEqual(server.wait(PATIENCE), 0)
+
     def kernel(self):
         import websocket
 
-        request = urllib.request.Request("http://127.0.0.1:8888/api/kernels?token=secret", b"{}")
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
-            address = f"ws://127.0.0.1:8888/api/kernels/{json.load(reply)['id']}/channels?token=secret"
+        kernel = json.loads(self.post("kernels"))["id"]
+        address = f"ws://127.0.0.1:8888/api/kernels/{kernel}/channels?token=secret"
         channel = self.keep(websocket.create_connection(address, 2 * PATIENCE, http_no_proxy=["127.0.0.1"]))
 
         def evaluate(expression, code=""):
@@ -206,8 +216,7 @@ def allocate(mebibytes):
         server = self.serve(
             [*be("alice"), *home, sys.executable, "-m", "jupyter_server", "--ip=127.0.0.1"], 8888
         )
-        self.addCleanup(server.wait, PATIENCE)
-        self.addCleanup(server.terminate)
+        self.addCleanup(self.shut_down, server)
         self.enable(CAPS)
         forgotten, active = self.kernel(), self.kernel()
         self.assertEqual([forgotten("allocate(2000)"), active("allocate(2000)")], [0, 2])
