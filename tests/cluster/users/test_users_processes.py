@@ -19,7 +19,7 @@ def keepers():
     for folder in STATE.glob("slice-*"):
         for process in Path("/proc").glob("[0-9]*"):
             try:
-                if (process / "cmdline").read_text() == f"gpuslice\0users\0keep\0{folder}\0":
+                if (process / "cmdline").read_bytes() == f"gpuslice\0users\0keep\0{folder}\0".encode():
                     found.append(int(process.name))
             except OSError:
                 continue
