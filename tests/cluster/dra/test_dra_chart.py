@@ -1,12 +1,13 @@
 """The Helm chart, and what the stock scheduler makes of the cards that the driver publishes."""
 
 import json
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from cluster import CHART, CLAIMS, NODE, PODS, RESOURCES, SLICES, TEMPLATES, claim, pod, request, template
 from harness import needs_root, uuid
 from manifests import KUBEFLOW, REPOSITORY, build, jobs_of, pod_of, runtime_in, yaml
-from rig import ONE_CARD, DriverCase, device, main
+from rig import ONE_CARD, DriverCase, device, main, parse_device
 
 DAEMONSET = "/apis/apps/v1/namespaces/gpuslice/daemonsets/gpuslice"
 KINDS = "daemonsets,configmaps,serviceaccounts,clusterroles,clusterrolebindings,deviceclasses,runtimeclasses"
@@ -40,7 +41,8 @@ class Chart(DriverCase):
         self.assertEqual(self.card_of("memory"), device(0))
         self.assertFalse(self.is_placed("compute"))
 
-    def test_of_thirty_claims_at_once_as_many_are_placed_as_fit_on_both_cards(self):
+    def test_of_thirty_claims_at_once_as_many_start_as_fit_on_both_cards(self):
+        """The scheduler of 1.34.3 now and then places one too many, which the driver must refuse."""
         self.start_driver()
         names = [f"pod-{number}" for number in range(30)]
         self.api("POST", TEMPLATES, template("seven", request(memory="7Gi")))
@@ -54,9 +56,14 @@ class Chart(DriverCase):
         def placed():
             return [each["metadata"]["name"] for each in self.items(PODS) if "nodeName" in each["spec"]]
 
-        self.until("22 are placed", lambda: len(placed()) >= 22)
+        fit = Counter({device(0): 11, device(1): 11})
+        self.until("both cards are full", lambda: Counter(map(self.card_of, placed())) >= fit)
         self.until("the others wait", lambda: all(map(self.is_unschedulable, set(names) - set(placed()))))
-        self.assertEqual(sorted(map(self.card_of, placed())), [device(0)] * 11 + [device(1)] * 11)
+        self.assertLess(len(placed()), len(names))
+        outcomes = self.outcomes("NodePrepareResources", *map(self.claim_of, placed()))
+        self.assertEqual(Counter(parse_device(each).name for outcome in outcomes for each in outcome[1]), fit)
+        for refused in (outcome for outcome in outcomes if not outcome[1]):
+            self.assertIn(b"have not ended leave 3 GiB", refused[2][0])
 
     @needs_root
     def test_a_claim_selects_a_card_by_its_attributes(self):
