@@ -168,8 +168,8 @@ def main():
     if subprocess.run([*as_user(USER), "test", "-x", harness.GPUSLICE], check=False).returncode != 0:
         skip("other users cannot reach the build folder")
     isolate = str(Path(__file__).with_name("isolate.sh"))
-    if subprocess.run([isolate, "true"], check=False).returncode != 0:
-        skip("cannot make namespaces")
+    if subprocess.run([isolate, "test", "-e", isolate], check=False).returncode != 0:
+        skip("needs namespaces, and the source outside the folders that isolate.sh covers, such as /var/tmp")
     os.execve(isolate, [isolate, sys.executable, "-B", *sys.argv], os.environ | {"TEST_IS_ISOLATED": "1"})
 
 

@@ -10,10 +10,6 @@ for folder in /run /var/lib /var/cache /var/log; do
 done
 mount -n -t tmpfs private /var/tmp
 mount -n -t tmpfs private /dev/shm
-if [[ ! -e $0 ]]; then
-    echo "skipped: the rig covers /run, /dev/shm and much of /var, so move the source out of there"
-    exit 77
-fi
 mkdir -p /run/etc/{upper,work}
 mount -n -t overlay -o lowerdir=/etc,upperdir=/run/etc/upper,workdir=/run/etc/work overlay /etc
 rm -rf /etc/{cdi,gpuslice,hccn.conf,containers/*.conf}
