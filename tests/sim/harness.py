@@ -18,6 +18,7 @@ import tempfile
 import time
 import types
 import unittest
+import urllib.request
 from pathlib import Path
 
 BUILD = Path(os.environ.get("TEST_BUILD", Path(__file__).parents[2] / "build")).resolve()
@@ -61,6 +62,12 @@ def run(command, environment, patience=PATIENCE):
         check=False,
         cwd="/",
     )
+
+
+def fetch(url, data=None, patience=PATIENCE):
+    """Past any proxy that the environment names. With `data` it is a POST."""
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, data, patience) as reply:
+        return reply.read().decode()
 
 
 def fill_up(folder, spare=0):

@@ -9,7 +9,6 @@ import subprocess
 import unittest
 import urllib.error
 import urllib.parse
-import urllib.request
 from pathlib import Path
 
 from harness import (
@@ -22,6 +21,7 @@ from harness import (
     RAW_CLIENT,
     Case,
     Job,
+    fetch,
     main,
     needs_root,
     read_line,
@@ -36,11 +36,6 @@ TOOLS = f"{os.environ['PATH']}:{SOURCE}/build/tools/usr/bin"
 PROMETHEUS, PROMTOOL = (shutil.which(name, path=TOOLS) for name in ("prometheus", "promtool"))
 HOSTILE = b'a"\\\n\x1b[2J\xff'
 HOSTILE_AS_TEXT = r'a"\\x0a\x1b[2J'
-
-
-def fetch(url):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=PATIENCE) as reply:
-        return reply.read().decode()
 
 
 class Watched(Case):

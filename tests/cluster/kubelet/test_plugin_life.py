@@ -5,10 +5,9 @@ import re
 import shutil
 import subprocess
 import types
-import urllib.request
 from pathlib import Path
 
-from harness import CONTEXT, PATIENCE, needs_root, read_line, uuid
+from harness import CONTEXT, fetch, needs_root, read_line, uuid
 from installation import Installation, has_replaced_library
 from peer import EXPORTER, LEDGER, PLUGIN, PREFIX, PluginCase, main
 
@@ -97,9 +96,7 @@ class Restarts(PluginCase):
         self.addCleanup(exporter.terminate)
         url = read_line(exporter.stderr).split()[-1]
         for up in (1, 0):
-            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            with opener.open(url, timeout=PATIENCE) as reply:
-                self.assertRegex(reply.read().decode(), f'(?s)pod="steady".*\ngpuslice_pod_resources_up {up}')
+            self.assertRegex(fetch(url), f'(?s)pod="steady".*\ngpuslice_pod_resources_up {up}')
             self.kubelet.stop()
 
 

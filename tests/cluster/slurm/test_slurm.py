@@ -5,11 +5,10 @@ import os
 import shutil
 import signal
 import subprocess
-import urllib.request
 from pathlib import Path
 
 import rig
-from harness import CARD, CONTEXT, OUT_OF_MEMORY, Process, answers, as_user, codes, uuid
+from harness import CARD, CONTEXT, OUT_OF_MEMORY, Process, answers, as_user, codes, fetch, uuid
 from interface import SOURCE
 from rig import (
     BUILD,
@@ -284,10 +283,7 @@ class UnderTheSupervisor(Limits, SlurmCase):
         with exporter:
             exporter.stderr.readline()
             try:
-                with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-                    "http://127.0.0.1:9478/metrics"
-                ) as page:
-                    text = page.read().decode()
+                text = fetch("http://127.0.0.1:9478/metrics")
             finally:
                 exporter.kill()
         self.assertRegex(text, f'job_id="{job.id}",step_id="0",gpu_uuid="{uuid(0)}"}} {SHARD << 20}\n')

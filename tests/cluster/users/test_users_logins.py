@@ -9,11 +9,10 @@ import socket
 import subprocess
 import sys
 import threading
-import urllib.request
 from pathlib import Path
 
 from capping import GPU_CLIENT, PRELOAD, USERS, CappedCase, be, make_server, shell
-from harness import BUILD, CARD, CONTEXT, PATIENCE, Job, answers, enter_own_network, main
+from harness import BUILD, CARD, CONTEXT, PATIENCE, Job, answers, enter_own_network, fetch, main
 
 UNPACKED = Path(__file__).resolve().parents[3] / "build/tools"
 CAPS = "[user *]\nmemory = 4G\n[group students]\nmemory = 8G\n[user carol]\nmemory = 16G\n"
@@ -179,10 +178,7 @@ def allocate(mebibytes):
     return cuda.cuMemAlloc_v2(ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(mebibytes << 20))"""
 
     def post(self, resource):
-        request = urllib.request.Request(f"http://127.0.0.1:8888/api/{resource}?token=secret", b"{}")
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(request, timeout=2 * PATIENCE) as reply:
-            return reply.read()
+        return fetch(f"http://127.0.0.1:8888/api/{resource}?token=secret", b"{}", 2 * PATIENCE)
 
     def shut_down(self, server):
         """Not by SIGTERM: Jupyter's handler logs, and is lost if it interrupts another line of the log."""

@@ -2,14 +2,13 @@
 
 import json
 import os
-import urllib.request
 
 from real_node import RealNode  # isort: skip
 
 import harness
 from cluster import CLAIMS, PODS, SLICES, TEMPLATES, claim, request, template
 from control_plane import IP
-from harness import CONTEXT, OUT_OF_MEMORY, PATIENCE, RM_NO_MEMORY, enter_own_network, uuid
+from harness import CONTEXT, OUT_OF_MEMORY, RM_NO_MEMORY, enter_own_network, fetch, uuid
 from manifests import REPOSITORY
 
 SIZES = {"seven": 7168, "thirteen": 13312, "thirty": 30720}
@@ -44,11 +43,7 @@ class Scenario(RealNode):
         self.assertIn("No space left", self.kubectl("exec", name, "--", "sh", "-c", script).stderr)
 
     def metrics(self):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(
-            f"http://{self.ready_driver()['status']['podIP']}:9478/metrics", timeout=PATIENCE
-        ) as reply:
-            return reply.read().decode()
+        return fetch(f"http://{self.ready_driver()['status']['podIP']}:9478/metrics")
 
     def listed(self, verb, key):
         words = f"exec --namespace=gpuslice daemonset/gpuslice -- gpuslice {verb} --json".split()
